@@ -1,0 +1,3 @@
+from scalegate.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One module a command. Each has `command`, a function or a Typer group, and imports heavy code late."""

@@ -1,0 +1,50 @@
+"""The extension's status record, `scalegate.dev/autoscaler`."""
+
+from dataclasses import dataclass
+
+from scalegate.contract import names
+from scalegate.contract.fields import FieldError, compact_json, json_object
+from scalegate.contract.times import format_time, parse_time
+
+ACTIVE = "active"
+
+_TEXTS = {
+    "version": "version",
+    "rayVersion": "ray_version",
+    "uid": "uid",
+    "fallback": "fallback",
+    "busy": "busy",
+}
+_TIMES = {"idleSince": "idle_since", "expiredAt": "expired_at", "confirmedAt": "confirmed_at"}
+_MEND = "remove the annotation; a running extension writes it again"
+
+
+@dataclass(frozen=True, slots=True)
+class AutoscalerStatus:
+    version: str = ""
+    ray_version: str = ""
+    uid: str = ""  # of the RayCluster, so that a copied manifest proves nothing
+    fallback: str = ""  # ACTIVE, or why not
+    busy: str = ""  # what keeps the cluster from being idle
+    idle_since: float | None = None
+    expired_at: float | None = None
+    confirmed_at: float | None = None
+
+
+def parse_status(text: str) -> AutoscalerStatus:
+    record = json_object(names.AUTOSCALER, text, _MEND)
+    try:
+        times = {name: parse_time(record[key]) for key, name in _TIMES.items() if record.get(key) is not None}
+    except ValueError as error:
+        raise FieldError(names.AUTOSCALER, str(error), _MEND) from None
+    texts = {name: str(record.get(key) or "") for key, name in _TEXTS.items()}
+    return AutoscalerStatus(**texts, **times)  # type: ignore[arg-type]
+
+
+def format_status(status: AutoscalerStatus) -> str:
+    texts = {key: getattr(status, name) for key, name in _TEXTS.items()}
+    times = {key: getattr(status, name) for key, name in _TIMES.items()}
+    return compact_json(
+        {key: text for key, text in texts.items() if text}
+        | {key: format_time(time) for key, time in times.items() if time is not None}
+    )

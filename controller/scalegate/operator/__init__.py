@@ -1,0 +1,1 @@
+"""The controller: watches, store, work queue, writers, Lease, health and metrics."""

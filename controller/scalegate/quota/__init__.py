@@ -1,0 +1,1 @@
+"""Kueue's arithmetic: pod cost, flavors, cohorts and preemption. Pure."""
