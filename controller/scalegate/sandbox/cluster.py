@@ -1,0 +1,176 @@
+"""The sandbox as its users see it, from outside its namespaces."""
+
+import contextlib
+import dataclasses
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from scalegate.errors import UserError
+from scalegate.kube.client import ApiError, Client
+from scalegate.kube.kinds import CRD, FLAVOR, NAMESPACE
+from scalegate.sandbox import control, control_plane, programs
+from scalegate.sandbox.cache import last_line
+from scalegate.sandbox.namespaces import empty_sandbox, unshare_command
+from scalegate.sandbox.settings import Settings
+from scalegate.sandbox.waiting import wait_for
+
+_START_TIMEOUT = 180
+
+
+def prepare(settings: Settings) -> None:
+    """Fills the cache with what a sandbox needs."""
+    operators = programs.kueue(settings.kueue), programs.kuberay(settings.kuberay)
+    for name in ("etcd", "kube-apiserver", "kubectl"):
+        programs.tool(name)
+    for operator in operators:
+        _ = operator.config, operator.program
+
+
+def kubectl(kubeconfig: Path, *args: str | Path, stdin: str = "") -> str:
+    flags = [f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent / 'kubectl'}"]
+    done = subprocess.run([programs.tool("kubectl"), *flags, *args], input=stdin, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(f"kubectl {args[0]} failed: {' '.join(done.stderr.split())}")
+    return done.stdout
+
+
+class Sandbox:
+    """`with Sandbox.up() as sandbox` starts one. `Sandbox(directory)` attaches to one that runs.
+
+    The parts of the control plane are etcd, apiserver, controller-manager, kueue and kuberay.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory.resolve()
+        self.kubeconfig = self.directory / "kubeconfig"
+        self._ask("crashed")
+        self.client = Client(self.kubeconfig)
+
+    @classmethod
+    @contextlib.contextmanager
+    def up(cls, settings: Settings | None = None) -> Iterator["Sandbox"]:
+        settings = settings or Settings()
+        unshare_command()  # before minutes are spent on building
+        if not Path(settings.ray_python).is_file():
+            raise UserError(f"there is no Python at {settings.ray_python}; name one that has Ray installed")
+        prepare(settings)
+        with empty_sandbox(settings) as directory:
+            sandbox = cls(directory)
+            sandbox._boot()
+            yield sandbox
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**json.loads((self.directory / "settings.json").read_text()))
+
+    def exec(
+        self, namespace: str, pod: str, argv: Sequence[str], container: str | None = None, **popen: Any
+    ) -> subprocess.Popen[str]:
+        """As `kubectl exec -i`, by default in the first container. Killing the result ends the command."""
+        return self._exec([namespace, pod, container], argv, **popen)
+
+    def logs(self, namespace: str, pod: str, container: str) -> str:
+        """Across the container's restarts, and also after the pod has gone."""
+        log = self.directory / "logs" / namespace / pod / f"{container}.log"
+        return log.read_text(errors="replace") if log.exists() else ""
+
+    def signal(
+        self, namespace: str, pod: str, number: int, container: str | None = None, program: str | None = None
+    ) -> None:
+        """To all of a pod's processes, or only to those of one container or program (`gcs_server`)."""
+        self._ask("signal", target=[namespace, pod, container], number=number, program=program)
+
+    def stop(self, part: str) -> None:
+        self._ask("stop", name=self._known(part))
+
+    def start(self, part: str) -> None:
+        """Returns when the part serves."""
+        self._launch(part)
+        self._wait_until_serving(part)
+
+    def restart(self, part: str, **changes: Any) -> None:
+        """`restart("kuberay", kuberay="1.8.0")` upgrades the operator and, like Helm, leaves its CRDs."""
+        settings = dataclasses.replace(self.settings, **changes)
+        prepare(settings)
+        (self.directory / "settings.json").write_text(json.dumps(dataclasses.asdict(settings)))
+        self.stop(part)
+        self.start(part)
+
+    def install_crds(self, *operators: programs.Operator) -> None:
+        folders = [f"--filename={operator.crds}" for operator in operators]
+        kubectl(self.kubeconfig, "apply", "--server-side", "--force-conflicts", "--validate=false", *folders)
+
+    def compact_etcd(self) -> None:
+        """The API server's watch cache still serves older versions until it restarts."""
+        etcdctl = str(programs.tool("etcdctl"))
+        answer, _ = self._exec(["etcd"], [etcdctl, "put", "compact", "", "--write-out=json"]).communicate()
+        compaction = self._exec(["etcd"], [etcdctl, "compact", str(json.loads(answer)["header"]["revision"])])
+        compaction.communicate()
+        if compaction.returncode:
+            raise UserError(f"etcd refused to compact; read {self.directory}/logs/etcd.log")
+
+    def _ask(self, do: str, **arguments: Any) -> Any:
+        answer = control.ask(self.directory, {"do": do, **arguments})
+        if "error" in answer:
+            raise UserError(answer["error"])
+        return answer["result"]
+
+    def _exec(self, target: list[str | None], argv: Sequence[str], **popen: Any) -> subprocess.Popen[str]:
+        request = json.dumps({"do": "exec", "target": target, "argv": list(argv)})
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **popen}
+        command = [sys.executable, "-IS", control.__file__, str(self.directory), request]
+        return subprocess.Popen(command, text=True, **options)
+
+    @staticmethod
+    def _known(part: str) -> str:
+        if part not in control_plane.PARTS:
+            raise UserError(f"the sandbox has no part {part!r}; choose from {', '.join(control_plane.PARTS)}")
+        return part
+
+    def _launch(self, part: str) -> None:
+        launch = control_plane.PARTS[self._known(part)](self.directory, self.settings)
+        self._ask("start", name=part, **dataclasses.asdict(launch))
+
+    def _boot(self) -> None:
+        settings = self.settings
+        self._launch("etcd")
+        self.start("apiserver")
+        self.install_crds(programs.kueue(settings.kueue), programs.kuberay(settings.kuberay))
+        self.client.create(NAMESPACE, {"metadata": {"name": "kueue-system"}})
+        for webhooks in control_plane.kueue_webhooks(self.directory, settings):
+            self.client.request("POST", f"/apis/{webhooks['apiVersion']}/{webhooks['kind'].lower()}s", webhooks)
+        self._wait(lambda: "RayService" in self.client.served("ray.io/v1"), "the CRDs")
+        for part in ("kueue", "kuberay", "controller-manager"):
+            self._launch(part)
+        self._wait_until_serving("kueue")
+        account = "/api/v1/namespaces/default/serviceaccounts/default"
+        self._wait(lambda: self.client.request("GET", account), "the controller manager")
+
+    def _wait_until_serving(self, part: str) -> None:
+        if part == "apiserver":
+            self._wait(self._api_is_ready, "the API server")
+        elif part == "kueue":
+            probe = {"apiVersion": FLAVOR.api_version, "kind": FLAVOR.name, "metadata": {"name": "probe"}}
+            self._wait(lambda: self.client.request("POST", FLAVOR.path(), probe, query={"dryRun": "All"}), part)
+
+    def _api_is_ready(self) -> bool:
+        try:
+            self.client.request("GET", "/readyz")
+        except ApiError as error:
+            return error.status == 200  # the answer is no JSON
+        return True
+
+    def _wait(self, condition: Callable[[], object], what: str) -> None:
+        def met() -> object:
+            for part in self._ask("crashed"):
+                log = self.directory / f"logs/{part}.log"
+                raise UserError(f"the sandbox's {part} has ended ({last_line(log)}); read {log}")
+            with contextlib.suppress(ApiError):
+                return condition()
+            return None
+
+        wait_for(met, f"{what} (the logs are in {self.directory / 'logs'})", _START_TIMEOUT)

@@ -1,0 +1,123 @@
+"""A command in mount and PID namespaces of its own: a container, or a part of the control plane."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scalegate.errors import UserError
+from scalegate.sandbox.inside import rootfs
+
+
+async def command(*argv: str, script: str = "") -> None:
+    process = await asyncio.create_subprocess_exec(*argv, stdin=subprocess.PIPE)
+    await process.communicate(script.encode())
+    if process.returncode:
+        raise UserError(f"{' '.join(argv)} failed")
+
+
+def _status(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
+
+
+@dataclass
+class Process:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    mounts: Mapping[str, str]
+    log: Path
+    root: Path
+    cwd: str = "/"
+    pod: int | None = None  # the process whose network and host name it shares
+    _keeper: asyncio.subprocess.Process | None = field(default=None, init=False)
+
+    @property
+    def running(self) -> bool:
+        return self._keeper is not None and self._keeper.returncode is None
+
+    async def start(self) -> None:
+        join = ["nsenter", f"--target={self.pod}", "--net", "--uts"] if self.pod else []
+        spec = json.dumps({"root": str(self.root), "mounts": self.mounts, "cwd": self.cwd})
+        with self.log.open("ab") as log:
+            self._keeper = await asyncio.create_subprocess_exec(
+                *join,
+                *("unshare", "--pid", "--mount-proc", "--kill-child"),
+                *(sys.executable, "-IS", rootfs.__file__, spec, *self.argv),
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    async def wait(self) -> int:
+        return _status(await self._keeper.wait()) if self._keeper else 0
+
+    async def stop(self, grace: float) -> None:
+        if first := self._first():
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
+                os.kill(first, signal.SIGTERM)
+                await asyncio.wait_for(self.wait(), grace)
+        if self._keeper and self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._first() or self._keeper.pid, signal.SIGKILL)
+        await self.wait()
+
+    def _first(self) -> int | None:
+        """The command itself, once it has its root. The keeper only waits for it."""
+        if not self._keeper or not self.running:
+            return None
+        for pid in self._members():
+            with contextlib.suppress(OSError):
+                child = f"\nPPid:\t{self._keeper.pid}\n" in Path(f"/proc/{pid}/status").read_text()
+                if child and not Path(f"/proc/{pid}/root").samefile("/"):
+                    return pid
+        return None
+
+    def _members(self) -> list[int]:
+        if not self._keeper or not self.running:
+            return []
+        members = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                inside = (entry / "ns/pid").samefile(f"/proc/{self._keeper.pid}/ns/pid_for_children")
+                if inside and not (entry / "ns/pid").samefile("/proc/self/ns/pid"):
+                    members.append(int(entry.name))
+        return members
+
+    def send_signal(self, number: int, program: str | None = None) -> int:
+        """To every process, or to those that run `program`. Returns how many."""
+        count = 0
+        for pid in self._members():
+            with contextlib.suppress(OSError):
+                name = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").partition("\0")[0]
+                if program in (None, Path(name).name):
+                    os.kill(pid, number)
+                    count += 1
+        return count
+
+    async def exec(self, argv: Sequence[str], streams: Sequence[int] = (subprocess.DEVNULL,) * 3) -> int:
+        """Runs another command beside the first. Cancelling ends it."""
+        while not (first := self._first()):
+            if not self.running:
+                raise UserError(f"{self.argv[0]} is not running; read {self.log}")
+            await asyncio.sleep(0.02)
+        process = await asyncio.create_subprocess_exec(
+            *("nsenter", f"--target={first}", "--net", "--uts", "--mount", "--pid", "--wd", "--", *argv),
+            env=self.env,
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            start_new_session=True,
+        )
+        try:
+            return _status(await process.wait())
+        except asyncio.CancelledError:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
