@@ -1,0 +1,61 @@
+"""The shell script that starts the extension in KubeRay's autoscaler container.
+
+KubeRay puts its own command, with every argument, in a variable. Our lines point that variable at the zip if
+the zip works, so a user's script around the variable keeps working too. `command` is left to KubeRay, whose
+operator may be set to use a login shell.
+"""
+
+import re
+from typing import Any
+
+from scalegate.contract.names import EXTENSION_PATH
+
+START_VARIABLE = "KUBERAY_GEN_AUTOSCALER_START_CMD"
+
+# Changing this text changes every cluster's spec: put new logic in the zip. It has no `${`, `$$` or `{{`,
+# which Flux, the kubelet and Helm would rewrite.
+_PRELUDE = f"""\
+# scalegate begin
+sg_zip={EXTENSION_PATH}
+sg_python=$(PATH="$(dirname "$(command -v ray)"):$PATH"; command -v python3 || echo python)
+sg_check=$("$sg_python" $sg_zip --check 2>&1 | tail -n 1)
+if [ "$sg_check" = ok ]; then
+  {START_VARIABLE}="$sg_python $sg_zip ${START_VARIABLE}"
+else
+  echo "WARNING scalegate: cannot load $sg_zip ($sg_check); starting Ray's stock autoscaler" >&2
+fi
+# scalegate end
+"""
+SCRIPT = f"{_PRELUDE}exec ${START_VARIABLE}\n"
+
+_ANY_PRELUDE = re.compile(r"\A# scalegate begin\n.*?^# scalegate end\n", re.DOTALL | re.MULTILINE)
+_USES_VARIABLE = re.compile(rf"\$\{{?{START_VARIABLE}\b")
+_SHELL = re.compile(r"(.*/)?(ba|da|z)?sh")
+
+
+def add_script(options: dict[str, Any]) -> bool:
+    """Changes `autoscalerOptions` in place. False if the user's own command leaves no way in."""
+    command = options.get("command") or []
+    if not command and not options.get("args"):
+        options["args"] = [SCRIPT]
+        return True
+    if command and not any(_SHELL.fullmatch(word) for word in command):
+        return False
+    for words in (command, options.get("args") or []):
+        for index, word in enumerate(words):
+            if _USES_VARIABLE.search(script := _ANY_PRELUDE.sub("", word)):
+                words[index] = _PRELUDE + script
+                return True
+    return False
+
+
+def remove_script(options: dict[str, Any]) -> None:
+    """Takes off the lines of any version of ours."""
+    for key in ("command", "args"):
+        words = options.get(key) or []
+        bare = [_ANY_PRELUDE.sub("", word) for word in words]
+        if bare == words:
+            continue
+        options[key] = bare
+        if [word.strip() for word in bare] == [f"exec ${START_VARIABLE}"] and not options.get("command"):
+            del options[key]
