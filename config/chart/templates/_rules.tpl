@@ -1,0 +1,64 @@
+{{/* Every right that the chart grants is in this file. */}}
+
+{{/* In the watched namespaces. */}}
+{{- define "scalegate.rules.controller" -}}
+- apiGroups: [ray.io]
+  resources: [rayclusters]
+  verbs: [get, list, watch{{ if not .Values.dryRun }}, patch{{ end }}]
+- apiGroups: [ray.io]
+  resources: [rayservices]
+  verbs: [list, watch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads, localqueues]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [pods, limitranges]
+  verbs: [list, watch]
+{{- if not .Values.dryRun }}
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+{{- end }}
+
+{{/* Always cluster-wide, since these objects have no namespace. */}}
+{{- define "scalegate.rules.quota" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [clusterqueues, cohorts, resourceflavors]
+  verbs: [list, watch]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list, watch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [rayclusters.ray.io]
+  verbs: [get]
+{{- end }}
+
+{{/* In the release's namespace. RBAC cannot limit `create` to a name. */}}
+{{- define "scalegate.rules.lease" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "scalegate.name" . }}]
+  verbs: [get, update]
+{{- end }}
+
+{{/* In the watched namespaces, with idleActions.enabled. */}}
+{{- define "scalegate.rules.idle" -}}
+- apiGroups: [ray.io]
+  resources: [rayclusters]
+  verbs: [delete]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [patch]
+{{- end }}
+
+{{/* In the watched namespaces, for the uninstall hook's own account and only while it runs. */}}
+{{- define "scalegate.rules.release" -}}
+- apiGroups: [ray.io]
+  resources: [rayclusters]
+  verbs: [get, list, patch]
+{{- end }}

@@ -1,0 +1,26 @@
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "scalegate.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "scalegate.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- $grants := dict "controller" .Values.scope.namespaces "quota" list }}
+{{- if .Values.leaderElection.enabled }}
+{{- $_ := set $grants "lease" (list .Release.Namespace) }}
+{{- end }}
+{{- if and .Values.idleActions.enabled (not .Values.dryRun) }}
+{{- $_ := set $grants "idle" .Values.scope.namespaces }}
+{{- end }}
+{{- range $suffix, $namespaces := $grants }}
+{{- $rules := include (printf "scalegate.rules.%s" $suffix) $ }}
+{{- include "scalegate.grant" (dict "root" $ "suffix" $suffix "namespaces" $namespaces "rules" $rules) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,84 @@
+image:
+  # No image is published. Build one with `make docker-build IMG=...` and push it to your registry.
+  repository: scalegate
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+scope:
+  # The namespaces to watch, each with a Role of its own. Empty means all, with a ClusterRole.
+  namespaces: []
+  # A label selector for RayClusters, such as "team=search". Empty means all.
+  selector: ""
+
+# Decide, log and count, with no right to write to a RayCluster.
+dryRun: false
+
+idleActions:
+  # Grant the rights to delete RayClusters and deactivate Workloads. Each cluster must still opt in.
+  enabled: false
+
+extension:
+  # The namespaces that get the autoscaler extension's ConfigMap. They must exist.
+  namespaces: []
+
+# The text of Kueue's Configuration (use --set-file), for its excluded resource prefixes and transformations.
+kueueConfig: ""
+
+# More flags for `scalegate run`, such as ["--idle-grace=2m"].
+extraArgs: []
+logLevel: info
+logFormat: json
+
+replicas: 2
+leaderElection:
+  # Without the Lease, replicas must be 1.
+  enabled: true
+  leaseDuration: 15s
+podDisruptionBudget:
+  enabled: true
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  # Empty means the release's name.
+  name: ""
+  annotations: {}
+
+# Each of the three takes the labels by which your Prometheus or Grafana finds it.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  limits:
+    memory: 512Mi
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Empty means that the replicas prefer different nodes.
+affinity: {}
