@@ -61,6 +61,12 @@ def look_with(**env):
     return json.loads(run(sys.executable, "-c", code, **env).splitlines()[-1])["value"]
 
 
+def error_of(read):
+    with pytest.raises(GcsError) as caught:
+        read()
+    return str(caught.value)
+
+
 def look_at_frozen_gcs():
     names = Path("/proc").glob("[0-9]*/comm")
     (pid,) = (int(name.parent.name) for name in names if name.read_text() == "gcs_server\n")
@@ -68,7 +74,7 @@ def look_at_frozen_gcs():
     try:
         gcs = Gcs(ADDRESS, timeout=0.3)
         reads = gcs.load, gcs._drivers, gcs._submissions, gcs._actors, gcs._placement_groups
-        return [str(pytest.raises(GcsError, read).value) for read in reads]
+        return [error_of(read) for read in reads]
     finally:
         os.kill(pid, signal.SIGCONT)
 
