@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from scalegate import __version__
-from scalegate.autoscaler.idle.lookout import Lookout
+from scalegate.autoscaler.idle.looks import Looks
 from scalegate.autoscaler.idle.marks import Marks, Patch
 from scalegate.autoscaler.idle.predicate import Busy, Quiet, judge
 from scalegate.autoscaler.idle.timer import Timer
@@ -43,7 +43,7 @@ class Reporter:
         self._v2 = v2
         self._monotonic = monotonic
         self._wall = wall
-        self._lookout = Lookout(self._gcs.tables)
+        self._looks = Looks(self._gcs.tables)
         self._timer = Timer()
         self._marks: Marks | None = None
         self._cluster: Json = {}  # as last read
@@ -110,7 +110,7 @@ class Reporter:
             return Busy(f"unknown: {_V1}")
         try:
             load = self._gcs.load(state)
-            verdict = judge(cluster, load, self._lookout.tables(load, self._monotonic(), _pace(setting)))
+            verdict = judge(cluster, load, self._looks.tables(load, self._monotonic(), _pace(setting)))
         except Exception as error:
             self._warn("gcs", f"Cannot read Ray's state, so the cluster counts as busy: {_one_line(error)}")
             return Busy(f"unknown: cannot read Ray's state ({_one_line(error)})")

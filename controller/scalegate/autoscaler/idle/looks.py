@@ -19,7 +19,7 @@ class _Look:
     tables: Tables | None  # None if the read failed
 
 
-class Lookout:
+class Looks:
     def __init__(self, read: Callable[[], Tables]) -> None:
         self._read = read
         self._look: _Look | None = None
