@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import subprocess
 import sys
@@ -11,8 +12,9 @@ from typing import Any
 
 from scalegate.errors import UserError
 from scalegate.kube.client import ApiError, Client
-from scalegate.kube.kinds import CRD, FLAVOR, NAMESPACE
+from scalegate.kube.kinds import FLAVOR, NAMESPACE
 from scalegate.sandbox import control, control_plane, programs
+from scalegate.sandbox.backend import kubectl, output_of, piped, ray_image_for
 from scalegate.sandbox.cache import last_line
 from scalegate.sandbox.namespaces import empty_sandbox, unshare_command
 from scalegate.sandbox.settings import Settings
@@ -28,14 +30,6 @@ def prepare(settings: Settings) -> None:
         programs.tool(name)
     for operator in operators:
         _ = operator.config, operator.program
-
-
-def kubectl(kubeconfig: Path, *args: str | Path, stdin: str = "") -> str:
-    flags = [f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent / 'kubectl'}"]
-    done = subprocess.run([programs.tool("kubectl"), *flags, *args], input=stdin, capture_output=True, text=True)
-    if done.returncode:
-        raise UserError(f"kubectl {args[0]} failed: {' '.join(done.stderr.split())}")
-    return done.stdout
 
 
 class Sandbox:
@@ -66,6 +60,11 @@ class Sandbox:
     @property
     def settings(self) -> Settings:
         return Settings(**json.loads((self.directory / "settings.json").read_text()))
+
+    @functools.cached_property
+    def ray_image(self) -> str:
+        """Only its tag counts here: every pod runs from the Python of the settings."""
+        return ray_image_for(self.settings.ray_python)
 
     def exec(
         self, namespace: str, pod: str, argv: Sequence[str], container: str | None = None, **popen: Any
@@ -102,7 +101,8 @@ class Sandbox:
 
     def install_crds(self, *operators: programs.Operator) -> None:
         folders = [f"--filename={operator.crds}" for operator in operators]
-        kubectl(self.kubeconfig, "apply", "--server-side", "--force-conflicts", "--validate=false", *folders)
+        flags = ["--server-side", "--force-conflicts", "--validate=false"]
+        output_of(*kubectl(self.kubeconfig), "apply", *flags, *folders)
 
     def compact_etcd(self) -> None:
         """The API server's watch cache still serves older versions until it restarts."""
@@ -121,9 +121,7 @@ class Sandbox:
 
     def _exec(self, target: list[str | None], argv: Sequence[str], **popen: Any) -> subprocess.Popen[str]:
         request = json.dumps({"do": "exec", "target": target, "argv": list(argv)})
-        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **popen}
-        command = [sys.executable, "-IS", control.__file__, str(self.directory), request]
-        return subprocess.Popen(command, text=True, **options)
+        return piped([sys.executable, "-IS", control.__file__, self.directory, request], **popen)
 
     @staticmethod
     def _known(part: str) -> str:
@@ -142,7 +140,9 @@ class Sandbox:
         self.install_crds(programs.kueue(settings.kueue), programs.kuberay(settings.kuberay))
         self.client.create(NAMESPACE, {"metadata": {"name": "kueue-system"}})
         for webhooks in control_plane.kueue_webhooks(self.directory, settings):
-            self.client.request("POST", f"/apis/{webhooks['apiVersion']}/{webhooks['kind'].lower()}s", webhooks)
+            self.client.request(
+                "POST", f"/apis/{webhooks['apiVersion']}/{webhooks['kind'].lower()}s", webhooks
+            )
         self._wait(lambda: "RayService" in self.client.served("ray.io/v1"), "the CRDs")
         for part in ("kueue", "kuberay", "controller-manager"):
             self._launch(part)
@@ -155,7 +155,9 @@ class Sandbox:
             self._wait(self._api_is_ready, "the API server")
         elif part == "kueue":
             probe = {"apiVersion": FLAVOR.api_version, "kind": FLAVOR.name, "metadata": {"name": "probe"}}
-            self._wait(lambda: self.client.request("POST", FLAVOR.path(), probe, query={"dryRun": "All"}), part)
+            self._wait(
+                lambda: self.client.request("POST", FLAVOR.path(), probe, query={"dryRun": "All"}), part
+            )
 
     def _api_is_ready(self) -> bool:
         try:

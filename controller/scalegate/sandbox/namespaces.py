@@ -90,7 +90,10 @@ def empty_sandbox(settings: Settings) -> Iterator[Path]:
 
     with _fresh_directory() as directory:
         (directory / "settings.json").write_text(json.dumps(dataclasses.asdict(settings)))
-        with socket.create_server(("127.0.0.1", 0)) as listener, (directory / "logs/node.log").open("w") as log:
+        with (
+            socket.create_server(("127.0.0.1", 0)) as listener,
+            (directory / "logs/node.log").open("w") as log,
+        ):
             write_credentials(directory, listener.getsockname()[1])
             init = [sys.executable, "-m", "scalegate.sandbox.inside.init", str(directory)]
             first = subprocess.Popen(

@@ -28,7 +28,6 @@ _CONDA = {
     "kubectl": ("kubernetes-client", KUBERNETES),
     "helm": ("kubernetes-helm", "4.2.0"),
     "kustomize": ("kustomize", "5.8.1"),
-    "promtool": ("prometheus", "2.34.0"),
     "actionlint": ("actionlint", "1.7.12"),
 }
 _MODULES = {
@@ -80,7 +79,7 @@ def kuberay(version: str = KUBERAY) -> Operator:
 
 
 def tool(name: str) -> Path:
-    """The pinned helm, kustomize, kubectl, promtool, actionlint, kind, etcd or Kubernetes server."""
+    """The pinned helm, kustomize, kubectl, actionlint, kind, etcd or Kubernetes server."""
     if name == "kind":
         return _go_program("kind", KIND)
     if name not in _CONDA:

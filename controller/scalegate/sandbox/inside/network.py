@@ -31,7 +31,9 @@ class Network:
         try:
             assert holder.stdout
             await holder.stdout.readline()
-            outer = f"link add pod{holder.pid} up master {names.BRIDGE} type veth peer eth0 netns {holder.pid}"
+            outer = (
+                f"link add pod{holder.pid} up master {names.BRIDGE} type veth peer eth0 netns {holder.pid}"
+            )
             await command("ip", *outer.split())
             inner = f"link set lo up\naddress add {address}/16 dev eth0\nlink set eth0 up\n"
             await command("nsenter", f"--target={holder.pid}", "--net", "ip", "-batch", "-", script=inner)

@@ -1,0 +1,49 @@
+"""What the demo and the tests need of a local cluster. The sandbox and kind both offer it."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from scalegate.errors import UserError
+from scalegate.kube.client import Client
+from scalegate.sandbox.programs import tool
+
+
+class Backend(Protocol):
+    kubeconfig: Path
+    client: Client
+
+    @property
+    def ray_image(self) -> str: ...
+
+    def exec(
+        self, namespace: str, pod: str, argv: Sequence[str], container: str | None = None, **popen: Any
+    ) -> subprocess.Popen[str]:
+        """As `kubectl exec -i`, with pipes for stdin and stdout, by default in the first container."""
+
+    def logs(self, namespace: str, pod: str, container: str) -> str: ...
+
+
+def piped(argv: Sequence[str | Path], **popen: Any) -> subprocess.Popen[str]:
+    return subprocess.Popen(argv, text=True, **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **popen})
+
+
+def output_of(*argv: str | Path, stdin: str = "") -> str:
+    done = subprocess.run(argv, input=stdin, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(f"{Path(argv[0]).name} failed: {' '.join(done.stderr.split())[-1000:]}")
+    return done.stdout
+
+
+def kubectl(kubeconfig: Path) -> list[str | Path]:
+    return [tool("kubectl"), f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent / 'kubectl'}"]
+
+
+def ray_image_for(python: str) -> str:
+    """The official image of the Ray that this Python has."""
+    script = "import importlib.metadata as m; print(m.version('ray'))"
+    try:
+        return f"rayproject/ray:{output_of(python, '-c', script).strip()}"
+    except (UserError, OSError):
+        raise UserError(f"{python} has no Ray; install scalegate[demo]") from None

@@ -1,0 +1,67 @@
+"""Fixtures for tests on a cluster. They import late, so that the unit tests start quickly."""
+
+import contextlib
+import os
+
+import pytest
+
+MARKERS = [
+    "sandbox_only: needs the sandbox's process control or its marked pods; deselected on kind",
+    "own_sandbox: starts a sandbox itself, so it runs before the shared one is up; deselected on kind",
+]
+
+
+def pytest_configure(config):
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("SCALEGATE_TEST_BACKEND") == "kind":
+        unfit = [item for item in items if any(map(item.get_closest_marker, ("sandbox_only", "own_sandbox")))]
+        config.hook.pytest_deselected(items=unfit)
+        items[:] = [item for item in items if item not in unfit]
+    items.sort(key=lambda item: not item.get_closest_marker("own_sandbox"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call":
+        fixtures = getattr(item, "funcargs", {})
+        for name in fixtures.keys() & {"scene", "stopped_controller"}:
+            for title, text in fixtures[name].report():
+                if text:
+                    report.sections.append((title, "\n".join(text.splitlines()[-80:])))
+    return report
+
+
+@pytest.fixture(scope="session")
+def backend():
+    from tests.support.backend import open_backend
+
+    with open_backend() as backend:
+        yield backend
+
+
+@pytest.fixture
+def scene(backend):
+    from tests.support.scene import LiveScene
+
+    with LiveScene(backend) as scene:
+        yield scene
+
+
+@pytest.fixture
+def stopped_controller(scene, tmp_path_factory):
+    """A controller that the test starts itself."""
+    from tests.support.controller import Controller
+
+    with contextlib.closing(Controller(scene, tmp_path_factory.mktemp("controller"))) as controller:
+        yield controller
+
+
+@pytest.fixture
+def controller(stopped_controller):
+    return stopped_controller.start()

@@ -1,0 +1,113 @@
+"""`scalegate run` as a process, with the arguments and the rights that the chart gives it."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from scalegate.sandbox.builders import merged
+from scalegate.sandbox.waiting import wait_for
+from tests.support.install import chart_rights
+
+# Without a Lease, so that a restart has nothing to wait for.
+VALUES = {"replicas": 1, "leaderElection": {"enabled": False}, "idleActions": {"enabled": True}}
+TIMERS = ["--retry-after=60s", "--disagree-after=15s", "--verdict-grace=2s", "--idle-grace=30s"]
+
+
+def free_addresses(count):
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
+
+
+def fetch(address, path):
+    """The body, or None unless the answer is 200."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://{address}{path}", timeout=10) as response:
+            return response.read().decode()
+    except OSError:
+        return None
+
+
+class Controller:
+    """Watches one scene's namespace. `values` are the chart's, and count at the first start."""
+
+    def __init__(self, scene, directory, values=None):
+        self.values = values or {}
+        self.process = None
+        self.health_address = self.metrics_address = None
+        self._scene = scene
+        self._directory = directory
+        self._log = directory / "controller.log"
+        self._log.touch()
+        self._args = ()
+        self._installed = None
+        self._cleanup = contextlib.ExitStack()
+
+    def start(self, *args, wait=True):
+        """Of two flags the later wins, so `args` may shorten a timer."""
+        assert self.process is None or self.process.poll() is not None, "it runs already; use restart"
+        if self._installed is None:
+            namespace = self._scene.namespace
+            values = merged(VALUES | {"scope": {"namespaces": [namespace]}}, self.values)
+            rights = chart_rights(self._scene.backend.kubeconfig, self._directory, values, namespace)
+            self._installed = self._cleanup.enter_context(rights)
+        self._args = args
+        self.health_address, self.metrics_address = free_addresses(2)
+        local = [
+            f"--kubeconfig={self._installed.kubeconfig}",
+            f"--health-probe-bind-address={self.health_address}",
+            f"--metrics-bind-address={self.metrics_address}",
+        ]
+        argv = [sys.executable, "-m", "scalegate.cli", *self._installed.args, *local, *TIMERS, *args]
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        if wait:
+            wait_for(self.is_ready, "the controller's /readyz")
+        return self
+
+    def is_ready(self):
+        assert self.process.poll() is None, f"the controller exited {self.process.returncode}:\n{self.log}"
+        return fetch(self.health_address, "/readyz") is not None
+
+    def stop(self):
+        """By SIGTERM. Returns the exit code."""
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def restart(self, *args):
+        """A crash and a new start, with the last arguments unless others are given."""
+        self.kill()
+        return self.start(*(args or self._args))
+
+    @property
+    def log(self):
+        """Across restarts."""
+        return self._log.read_text()
+
+    def metrics(self):
+        text = fetch(self.metrics_address, "/metrics")
+        assert text is not None, "/metrics does not answer"
+        return text
+
+    def metric(self, name, **labels):
+        """The sum over the samples that carry these labels."""
+        families = text_string_to_metric_families(self.metrics())
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def report(self):
+        yield "controller log", self.log
+
+    def close(self):
+        self.kill()
+        self._cleanup.close()

@@ -1,0 +1,50 @@
+"""A scene that can also reach into its pods."""
+
+import contextlib
+import textwrap
+
+from scalegate.kube.client import ApiError
+from scalegate.sandbox.builders import Group
+from scalegate.sandbox.scene import Scene
+
+__all__ = ["Group", "LiveScene"]
+
+
+class LiveScene(Scene):
+    def __init__(self, backend):
+        super().__init__(backend.client, backend.ray_image, prefix="test")
+        self.backend = backend
+        self._commands = contextlib.ExitStack()
+
+    def __exit__(self, *error):
+        self._commands.close()
+        super().__exit__(*error)
+
+    def exec(self, pod, argv, container=None, **popen):
+        """A Popen with text pipes for stdin and stdout. It ends with the test."""
+        process = self._commands.enter_context(
+            self.backend.exec(self.namespace, pod, argv, container, **popen)
+        )
+        self._commands.callback(process.kill)
+        return process
+
+    def run(self, pod, argv, container=None):
+        """The output of a command that must succeed."""
+        process = self.exec(pod, argv, container)
+        output, _ = process.communicate()
+        assert process.returncode == 0, f"{argv} exited {process.returncode}: {output}"
+        return output
+
+    def driver(self, code, cluster=None):
+        """Python in the head pod."""
+        return self.exec(self.head(cluster), ["python", "-u", "-c", textwrap.dedent(code)])
+
+    def autoscaler_log(self, cluster=None):
+        heads = [pod["metadata"]["name"] for pod in self.pods(cluster, role="head")]
+        return "".join(self.backend.logs(self.namespace, head, "autoscaler") for head in heads)
+
+    def report(self):
+        """The sections that a failed test prints."""
+        with contextlib.suppress(ApiError):
+            yield "scene", self.describe()
+            yield "autoscaler log", self.autoscaler_log()
