@@ -1,0 +1,73 @@
+"""One loop of Ray's autoscaler with the extension in it, and the wait for the next."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from scalegate.autoscaler.api import Api
+from scalegate.autoscaler.clock import Clock
+from scalegate.autoscaler.faults import Warnings, describe
+from scalegate.autoscaler.lookout import Lookout
+from scalegate.autoscaler.seams import loop
+from scalegate.contract.fields import Json
+
+if TYPE_CHECKING:
+    from scalegate.autoscaler.seams.fallback import Fallback
+
+Report = Callable[[Json | None, str, Any], None]
+
+
+class Extension:
+    """`api` serves the extension's own requests, and should give up quickly.
+
+    `report` gets each loop's RayCluster, or None if the loop failed, the state of fallback, and Ray's
+    resource state.
+    """
+
+    def __init__(self, autoscaler: Any, name: str, api: Api, report: Report, clock: Clock = time) -> None:
+        self._autoscaler = autoscaler
+        self._update = autoscaler.update_autoscaling_state
+        self._tap = loop.StateTap(autoscaler)
+        self._name = name
+        self._api = api
+        self._report = report
+        self._clock = clock
+        self._warnings = Warnings()
+        self._lookout = Lookout(api, name, clock)
+        self._fallback: Fallback | None = None
+        self._why_not = ""
+        try:
+            # Imported here, since a Ray that lacks one of its names must leave idle reporting alone.
+            from scalegate.autoscaler.seams import fallback
+
+            self._fallback = fallback.Fallback(autoscaler, name, self._lookout, clock, self._warnings)
+        except Exception as error:
+            self._why_not = f"off: Ray {loop.ray_version()} is not supported ({describe(error)})"
+            self._warnings.once("seams", f"fallback is {self._why_not}; use Ray 2.56 to 2.61")
+
+    def update(self) -> Any:
+        """Stands in for `Autoscaler.update_autoscaling_state`, and raises only what that raises."""
+        state = None
+        try:
+            state = self._update()
+        finally:
+            if state is None:
+                self._lookout.stand_down()
+            if self._fallback:
+                with self._warnings.contained("withdrawing pods"):
+                    self._fallback.end_loop()
+            with self._warnings.contained("reporting the cluster's status"):
+                cluster = None if state is None else self._cluster()
+                fallback = self._fallback.state if self._fallback else self._why_not
+                self._report(cluster, fallback, self._tap.take())
+        return state
+
+    def wait(self, seconds: float) -> None:
+        """Stands in for the monitor's sleep."""
+        with self._warnings.contained("looking for a gate"):
+            self._lookout.wait(seconds)
+            return
+        self._clock.sleep(seconds)
+
+    def _cluster(self) -> Json:
+        return loop.cluster_just_read(self._autoscaler) or self._api.get(f"rayclusters/{self._name}")

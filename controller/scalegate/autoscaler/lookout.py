@@ -1,0 +1,109 @@
+"""The wait between two of Ray's loops, cut short when a gate appears.
+
+The autoscaler's Role may get its RayCluster but not watch it, so this polls, and only while a verdict is due.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from scalegate.autoscaler.api import Api
+from scalegate.autoscaler.clock import Clock
+from scalegate.autoscaler.decision import Cap, Stage, Withdrawal
+from scalegate.autoscaler.faults import describe
+from scalegate.autoscaler.pods import desired_pods, pods_path, worker_pods
+from scalegate.contract import names
+from scalegate.contract.fields import Json, annotations, worker_groups
+from scalegate.contract.gates import gate_names
+
+log = logging.getLogger(__name__)
+
+LOOK_FOR = 20.0  # outlasts the 15 s after which the controller gates a refusal that it cannot explain
+_EAGER_FOR = 3.0
+_EAGER_PACE = 0.1
+_PACE = 0.25
+_FIRST_POD_CHECK = 0.5
+
+
+class Lookout:
+    def __init__(self, api: Api, cluster_name: str, clock: Clock) -> None:
+        self._api = api
+        self._name = cluster_name
+        self._clock = clock
+        self._gates: object = None  # as the last loop saw them
+        self._groups: set[str] = set()  # those that wait for a verdict
+        self._workers: set[str] = set()
+        self._since = 0.0
+        self._pod_check = 0.0
+        self._follow_up: float | None = None
+
+    def planned(self, cluster: Json, caps: Sequence[Cap], withdrawn: Sequence[Withdrawal]) -> None:
+        self._gates = _gates(cluster)
+        leaving = {worker.id for each in withdrawn for worker in each.replica.workers}
+        waiting = {
+            worker.id: each.group.name
+            for each in caps
+            for replica in each.pending
+            for worker in replica.workers
+            if worker.stage in (Stage.REQUESTED, Stage.HELD) and worker.id not in leaving
+        }
+        self._groups = set(waiting.values())
+        if waiting.keys() - self._workers:
+            self._start()
+        self._workers = set(waiting)
+
+        # Half-done withdrawals wait for KubeRay or a raylet, which take moments. Back off in case they hang.
+        unfinished = (
+            any(each.now != each.replica.workers for each in withdrawn)
+            or any(replica.has(Stage.REQUESTED) for each in caps for replica in each.surplus)
+            or any(one.has(Stage.DRAINING) and one.has(Stage.HELD) for each in caps for one in each.settled)
+        )
+        self._follow_up = min(2 * (self._follow_up or _EAGER_PACE / 2), 3600) if unfinished else None
+
+    def launched(self, groups: Iterable[str]) -> None:
+        self._groups.update(groups)
+        self._start()
+
+    def stand_down(self) -> None:
+        self._groups = set()
+        self._follow_up = None
+
+    def _start(self) -> None:
+        self._since = self._clock.monotonic()
+        self._pod_check = _FIRST_POD_CHECK
+
+    def wait(self, seconds: float) -> None:
+        """Returns after `seconds`, or as soon as another loop would get something done."""
+        end = self._clock.monotonic() + min(seconds, self._follow_up or seconds)
+        while self._groups and (age := self._clock.monotonic() - self._since) < LOOK_FOR:
+            pace = _EAGER_PACE if age < _EAGER_FOR else _PACE
+            if self._clock.monotonic() + pace >= end:
+                break
+            self._clock.sleep(pace)
+            try:
+                if self._look(age + pace):
+                    return
+            except Exception as error:  # an API server in trouble needs no more requests
+                log.info("scalegate: stopped looking for a gate until the next loop: %s", describe(error))
+                break
+        self._clock.sleep(max(0.0, end - self._clock.monotonic()))
+
+    def _look(self, age: float) -> bool:
+        cluster = self._api.get(f"rayclusters/{self._name}")
+        if _gates(cluster) != self._gates:
+            return True
+        if age >= self._pod_check:  # a list of pods is large, so it is fetched ever more rarely
+            self._pod_check = 2 * age
+            pods = worker_pods(self._api.get(pods_path(self._name))).values()
+            admitted = Counter(pod.group for pod in pods if not pod.gates)
+            self._groups &= {
+                group["groupName"]
+                for group in worker_groups(cluster)
+                if admitted[group["groupName"]] < desired_pods(group)
+            }
+        return False
+
+
+def _gates(cluster: Json) -> object:
+    fields = {group["groupName"]: gate_names(group) for group in worker_groups(cluster)}
+    return annotations(cluster).get(names.GATES), fields

@@ -1,0 +1,52 @@
+"""What fallback needs to know of a cluster's worker pods."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from scalegate.contract.fields import Json, dig
+
+ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    group: str
+    replica: str
+    gates: tuple[str, ...]  # scheduling gates
+    created: str
+
+
+def pods_path(cluster_name: str) -> str:
+    """Served from the API server's cache, like Ray's own list."""
+    return f"pods?labelSelector={quote(f'ray.io/cluster={cluster_name}')}&resourceVersion=0"
+
+
+def worker_pods(pod_list: Json) -> dict[str, Pod]:
+    """By name, without those that are being deleted."""
+    pods = {}
+    for item in pod_list.get("items") or []:
+        metadata = item["metadata"]
+        labels = metadata.get("labels") or {}
+        if labels.get("ray.io/node-type") == "worker" and "deletionTimestamp" not in metadata:
+            pods[metadata["name"]] = Pod(
+                group=labels.get("ray.io/group", ""),
+                # The second comes from GKE's TPU webhook, where KubeRay's multi-host indexing is off.
+                replica=labels.get("ray.io/worker-group-replica-name") or labels.get("replicaIndex", ""),
+                gates=tuple(gate["name"] for gate in dig(item, "spec", "schedulingGates") or []),
+                created=metadata.get("creationTimestamp") or "",
+            )
+    return pods
+
+
+def hosts(group: Json) -> int:
+    return max(1, int(group.get("numOfHosts") or 1))
+
+
+def desired_pods(group: Json) -> int:
+    """As many as KubeRay keeps for a worker group."""
+    replicas: int = max(group.get("replicas") or 0, group.get("minReplicas") or 0)
+    return 0 if group.get("suspend") else min(replicas, group.get("maxReplicas", replicas)) * hosts(group)
+
+
+def workers_to_delete(group: Json) -> list[str]:
+    return dig(group, "scaleStrategy", "workersToDelete") or []

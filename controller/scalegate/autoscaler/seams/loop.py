@@ -1,0 +1,134 @@
+"""Ray's sidecar from the outside: its command, its monitor loop and its Kubernetes client.
+
+Ray's modules are imported where they are used, so that one that has moved costs only what depends on it.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from scalegate.autoscaler.api import JSON_PATCH
+from scalegate.contract.fields import Json
+
+_SHORT_TIMEOUT = 3
+
+
+class Loop(Protocol):
+    def update(self) -> Any: ...
+
+    def wait(self, seconds: float) -> None: ...
+
+
+def ray_version() -> str:
+    import ray
+
+    return str(ray.__version__)
+
+
+def run_sidecar(arguments: Sequence[str]) -> None:
+    """`ray kuberay-autoscaler`, in this process."""
+    from ray.scripts import scripts
+
+    sys.argv = ["ray", "kuberay-autoscaler", *arguments]
+    scripts.main()
+
+
+class _MonitorTime:
+    """The `time` module as Ray's monitor sees it. Its only sleep is the one between two loops."""
+
+    def __init__(self, sleep: Callable[[float], None]) -> None:
+        self.sleep = sleep
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(time, name)
+
+
+def on_v2(extend: Callable[[Any, str], Loop | None]) -> None:
+    """Calls `extend` with the v2 autoscaler and the address of GCS, and runs the loop that it returns."""
+    from ray.autoscaler.v2 import monitor
+
+    stock = monitor.Autoscaler
+
+    def build(*args: Any, **kwargs: Any) -> Any:
+        autoscaler = stock(*args, **kwargs)
+        if loop := extend(autoscaler, getattr(kwargs.get("gcs_client"), "address", "")):
+            autoscaler.update_autoscaling_state = loop.update
+            monitor.time = _MonitorTime(loop.wait)
+        return autoscaler
+
+    monitor.Autoscaler = build
+
+
+def on_v1(notice: Callable[[str], None]) -> None:
+    """Calls `notice` with the address of GCS if the cluster turns out to run autoscaler v1."""
+    from ray.autoscaler._private.kuberay import run_autoscaler
+
+    stock = getattr(run_autoscaler, "Monitor", None)
+    if stock is None:
+        return
+
+    def build(*args: Any, **kwargs: Any) -> Any:
+        notice(kwargs.get("address", ""))
+        return stock(*args, **kwargs)
+
+    run_autoscaler.Monitor = build
+
+
+def cluster_just_read(autoscaler: Any) -> Json | None:
+    return getattr(getattr(autoscaler, "_cloud_instance_provider", None), "ray_cluster", None)
+
+
+class StateTap:
+    """Keeps the resource state that an autoscaler fetches, so that idle reporting need not ask GCS again."""
+
+    def __init__(self, autoscaler: Any) -> None:
+        self._reply: bytes | None = None
+        self._gcs: Any = getattr(autoscaler, "_gcs_client", None)
+        if self._gcs is not None:
+            autoscaler._gcs_client = self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._gcs, name)
+
+    def get_cluster_resource_state(self, *args: Any, **kwargs: Any) -> Any:
+        self._reply = self._gcs.get_cluster_resource_state(*args, **kwargs)
+        return self._reply
+
+    def take(self) -> Any:
+        """The state fetched since the last call, or None."""
+        from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
+
+        reply, self._reply = self._reply, None
+        return (
+            None if reply is None else GetClusterResourceStateReply.FromString(reply).cluster_resource_state
+        )
+
+
+class ImpatientApi:
+    """Ray's client and credentials, without the 60 s timeout that would hold up scaling."""
+
+    def __init__(self, namespace: str) -> None:
+        from ray.autoscaler._private.kuberay import node_provider
+
+        self._module = node_provider
+        self._client = node_provider.KubernetesHttpApiClient(namespace=namespace)
+
+    def get(self, path: str) -> dict[str, Any]:
+        with self._short_timeout():
+            return dict(self._client.get(path))
+
+    def patch(self, path: str, payload: Any, content_type: str = JSON_PATCH) -> dict[str, Any]:
+        with self._short_timeout():
+            return dict(self._client.patch(path, payload, content_type=content_type))
+
+    @contextmanager
+    def _short_timeout(self) -> Iterator[None]:
+        # The timeout is a global of the module. All of the sidecar's requests come from one thread.
+        usual = self._module.KUBERAY_REQUEST_TIMEOUT_S
+        self._module.KUBERAY_REQUEST_TIMEOUT_S = min(usual, _SHORT_TIMEOUT)
+        try:
+            yield
+        finally:
+            self._module.KUBERAY_REQUEST_TIMEOUT_S = usual

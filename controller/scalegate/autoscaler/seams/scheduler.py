@@ -1,0 +1,130 @@
+"""The scheduler that Ray's reconciler calls in place of its own."""
+
+import logging
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ray.autoscaler.v2.scheduler import ResourceDemandScheduler
+from ray.core.generated.autoscaler_pb2 import NodeStatus
+from ray.core.generated.instance_manager_pb2 import Instance as RayInstance
+from ray.core.generated.instance_manager_pb2 import TerminationRequest
+
+from scalegate.autoscaler import decision
+from scalegate.autoscaler.decision import Stage, Withdrawal
+from scalegate.autoscaler.faults import Warnings, describe
+from scalegate.autoscaler.lookout import Lookout
+from scalegate.autoscaler.observer import Instance, Observer
+from scalegate.autoscaler.pods import worker_pods
+from scalegate.autoscaler.seams.capped import schedule_capped
+from scalegate.autoscaler.seams.placement import place
+from scalegate.autoscaler.seams.provider import Provider
+from scalegate.contract import names
+from scalegate.contract.fields import is_ignored
+from scalegate.contract.status import ACTIVE
+
+log = logging.getLogger(__name__)
+
+# From every other status an instance is on its way out.
+_STAGES = {
+    RayInstance.QUEUED: Stage.QUEUED,
+    RayInstance.REQUESTED: Stage.REQUESTED,
+    RayInstance.ALLOCATED: Stage.STARTING,
+    RayInstance.RAY_INSTALLING: Stage.STARTING,
+    RayInstance.RAY_RUNNING: Stage.BUSY,
+    RayInstance.RAY_STOP_REQUESTED: Stage.DRAINING,
+}
+
+
+class Scheduler:
+    def __init__(
+        self, stock: Any, provider: Provider, observer: Observer, lookout: Lookout, warnings: Warnings
+    ) -> None:
+        self._stock = stock
+        self._events = stock._event_logger
+        self._quiet = ResourceDemandScheduler()  # its replies are drafts, so it must not announce them
+        self._provider = provider
+        self._observer = observer
+        self._lookout = lookout
+        self._warnings = warnings
+        self.state = ACTIVE
+
+    def schedule(self, request: Any) -> Any:
+        try:
+            if not is_ignored(self._provider.api.cluster):
+                self.state = ACTIVE
+                return self._schedule(request)
+            self.state = f"off: {names.IGNORE} is set"
+        except Exception as error:
+            self.state = f"failed: {describe(error)}"
+            message = f"fallback {self.state}; Ray's stock scheduler decides for as long as that lasts"
+            self._warnings.once("fallback", message, trace=True)
+        self._lookout.stand_down()
+        return self._stock.schedule(request)
+
+    def _schedule(self, request: Any) -> Any:
+        api = self._provider.api
+        scene = self._observer.observe(api.cluster, worker_pods(api.pod_list), _instances(request))
+        caps = [decision.cap(group) for group in scene.groups]
+        if all(
+            group.allow is None and not any(one.overdue for one in group.workers) for group in scene.groups
+        ):
+            self._lookout.planned(api.cluster, caps, [])
+            return place(self._stock, request, scene.priorities, {}).reply
+
+        reply, need = schedule_capped(self._quiet, request, caps, scene.priorities)
+        withdrawn = decision.withdrawals(caps, need, elastic=scene.elastic, shrunk=scene.shrunk)
+        by_id = {each.im_instance.instance_id: each.im_instance for each in request.current_instances}
+        ended = [
+            _termination(by_id[one.id], one.stage, each.reason) for each in withdrawn for one in each.now
+        ]
+        self._lookout.planned(api.cluster, caps, withdrawn)
+        self._announce(reply, withdrawn)
+        self._provider.withdrawing(
+            [by_id[one.id].cloud_instance_id for one in each.now]
+            for each in withdrawn
+            if any(one.stage is Stage.HELD for one in each.now)
+        )
+        return replace(reply, to_terminate=[*reply.to_terminate, *ended])
+
+    def _announce(self, reply: Any, withdrawn: Sequence[Withdrawal]) -> None:
+        for (group, reason), count in Counter(
+            (one.group, one.reason) for one in withdrawn if one.now
+        ).items():
+            log.info("scalegate: withdrawing %d replica(s) of %s: %s", count, group, reason)
+        if self._events is not None:
+            with self._warnings.contained("writing Ray's autoscaler events"):
+                self._events.log_cluster_scheduling_update(
+                    launch_requests=reply.to_launch,
+                    terminate_requests=reply.to_terminate,
+                    infeasible_requests=reply.infeasible_resource_requests,
+                    infeasible_gang_requests=reply.infeasible_gang_resource_requests,
+                    infeasible_cluster_resource_constraints=reply.infeasible_cluster_resource_constraints,
+                    cluster_resources=reply.cluster_resources,
+                )
+
+
+def _instances(request: Any) -> Iterator[Instance]:
+    for each in request.current_instances:
+        record = each.im_instance
+        stage = _STAGES.get(record.status)
+        if stage is Stage.BUSY and each.ray_node is not None and each.ray_node.status == NodeStatus.IDLE:
+            stage = Stage.IDLE
+        if stage is not None:
+            yield Instance(record.instance_id, record.instance_type, stage, record.cloud_instance_id)
+
+
+def _termination(record: Any, stage: Stage, reason: str) -> Any:
+    causes = TerminationRequest.Cause
+    return TerminationRequest(
+        id=str(uuid.uuid4()),
+        instance_id=record.instance_id,
+        instance_type=record.instance_type,
+        instance_status=record.status,
+        ray_node_id=record.node_id,
+        # Only for IDLE does Ray ask the node, which refuses if it has work.
+        cause=causes.IDLE if stage is Stage.IDLE else causes.MAX_NUM_NODE_PER_TYPE,
+        details=f"withdrawn by scalegate: {reason}",
+    )

@@ -1,0 +1,1 @@
+"""Playing demand and quota against real Kueue, without running Ray's workers."""

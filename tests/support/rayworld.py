@@ -1,0 +1,257 @@
+"""Ray's real autoscaler and the extension, on a Kubernetes in memory and a clock that only sleeping moves.
+
+    world = World(group("reserved", priority=10), group("spot"), quota={"reserved": 2})
+    world.gcs.set_actors(4)
+    world.run(10)
+    assert world.placed == {"reserved": 2, "spot": 2}
+
+Every TICK the callables in `world.actors` run in order: small models of KubeRay, Kueue, the kubelet and the
+controller. A test removes one to stop it, or puts in its own.
+"""
+
+import copy
+import itertools
+import json
+from collections import Counter
+from types import SimpleNamespace
+
+import jsonpatch
+
+from scalegate.autoscaler.pods import ELASTIC_GATE, desired_pods
+from scalegate.contract import names
+from scalegate.contract.gates import QUOTA_EXCEEDED, Gate, format_gates, parse_gates
+from scalegate.experiment.standin_gcs import HEAD, Gcs
+from scalegate.experiment.standin_loop import Loop
+
+NAME = "ray"
+TICK = 0.05
+INTERVAL = 5.0
+EPOCH = 1_800_000_000.0
+POD_GATE = "kueue.x-k8s.io/admission"
+REPLICA = "ray.io/worker-group-replica-name"
+
+
+def group(name, *, cpus=1, gpus=0, **fields):
+    limits = {"cpu": str(cpus)} | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
+    template = {"spec": {"containers": [{"name": "ray", "resources": {"limits": limits}}]}}
+    counts = {"replicas": 0, "minReplicas": 0, "maxReplicas": 50, "numOfHosts": 1}
+    return {"groupName": name, "template": template, "scaleStrategy": {}, **counts, **fields}
+
+
+class HttpError(Exception):
+    def __init__(self, status):
+        super().__init__(f"HTTP {status}")
+        self.response = SimpleNamespace(status_code=status)
+
+
+class World:
+    """`quota` counts pods by group, and other groups have no limit. `shape` is that of `scaleGate`."""
+
+    def __init__(self, *groups, quota=None, elastic=True, shape="objects", options=None, **loop_options):
+        self.cluster = {
+            "metadata": {
+                "name": NAME,
+                "namespace": "team",
+                "uid": "u",
+                "resourceVersion": "1",
+                "annotations": {},
+            },
+            "spec": {
+                "headGroupSpec": group(HEAD, cpus=0),
+                "workerGroupSpecs": copy.deepcopy(list(groups)),
+                "autoscalerOptions": options or {},
+            },
+        }
+        self.quota = dict(quota or {})
+        self.elastic = elastic
+        self.shape = shape
+        self.pods = {}
+        self.charged = Counter()  # pods by group that Kueue has admitted
+        self.deleted = []  # pods, as they were at their end
+        self.requests = []  # (method, path) of the autoscaler
+        self.before_patch = lambda payload: None  # may change the world, or raise HttpError
+        self.actors = [self.kuberay, self.kueue, self.kubelet, self.controller]
+        self.now = 0.0
+        self.loops = self.failed_loops = 0
+        self.gcs = Gcs(self)
+        self._serial = itertools.count()
+        self._ticks = 0
+        self._loop_options = loop_options
+        self._add_pod(HEAD, "", [])
+        self.kuberay()
+        self.kubelet()
+        self.restart()
+
+    # Driving it
+
+    def restart(self):
+        self.loop = Loop(NAME, "team", self, self.gcs, self, **self._loop_options)
+
+    def update(self):
+        self.gcs.sync(self.cluster, self.pods.values())
+        self.loops += 1
+        self.failed_loops += not self.loop.update()
+
+    def run(self, seconds, interval=INTERVAL):
+        """Whole loops, until at least this much time has passed."""
+        end = self.now + seconds
+        while self.now < end - 1e-6:
+            self.update()
+            self.loop.wait(interval)
+
+    def gate(self, name, allow, *, retry_in=60):
+        record = Gate(allow, QUOTA_EXCEEDED, self.time(), self.time() + retry_in)
+        self.write_gates(self.gates | {name: record})
+
+    def write_gates(self, gates):
+        """Our annotation and our entries in the field, as the controller writes them."""
+        self.annotate(names.GATES, format_gates(gates))
+        for name in self.groups:
+            self.set_field(name, names.QUOTA_GATE, name in gates)
+
+    def set_field(self, name, gate, present=True):
+        if self.shape:
+            entry = {"type": gate} if self.shape == "objects" else gate
+            strategy = self.groups[name].setdefault("scaleStrategy", {})
+            others = [each for each in strategy.pop("scaleGate", []) if each != entry]
+            if entries := others + [entry] * present:
+                strategy["scaleGate"] = entries
+            self._changed()
+
+    def annotate(self, key, value):
+        annotations = self.cluster["metadata"]["annotations"]
+        annotations.pop(key, None)
+        annotations.update({} if value is None else {key: value})
+        self._changed()
+
+    # Looking at it
+
+    @property
+    def groups(self):
+        return {each["groupName"]: each for each in self.cluster["spec"]["workerGroupSpecs"]}
+
+    @property
+    def gates(self):
+        return parse_gates(self.cluster["metadata"]["annotations"].get(names.GATES))
+
+    @property
+    def replicas(self):
+        return {name: each["replicas"] for name, each in self.groups.items() if each["replicas"]}
+
+    @property
+    def held(self):
+        return {name: count for name in self.groups if (count := len(self.pods_of(name, held=True)))}
+
+    @property
+    def ray(self):
+        self.gcs.sync(self.cluster, self.pods.values())
+        return self.gcs.snapshot()
+
+    @property
+    def placed(self):
+        return self.ray.placed
+
+    def pods_of(self, name, held=None):
+        pods = [pod for pod in self.pods.values() if pod["metadata"]["labels"]["ray.io/group"] == name]
+        return [pod for pod in pods if held in (None, bool(pod["spec"]["schedulingGates"]))]
+
+    # The clock
+
+    def time(self):
+        return EPOCH + self.now
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        end = self.now + seconds
+        while (self._ticks + 1) * TICK <= end + 1e-9:
+            self._ticks += 1
+            self.now = self._ticks * TICK
+            for actor in list(self.actors):
+                actor()
+        self.now = end
+
+    # The API server
+
+    def get(self, path):
+        self.requests.append(("GET", path))
+        pods = {"metadata": {"resourceVersion": "1"}, "items": list(self.pods.values())}
+        return json.loads(json.dumps(pods if path.startswith("pods?") else self.cluster))
+
+    def patch(self, path, payload, content_type=None):
+        self.requests.append(("PATCH", path))
+        self.before_patch(payload)
+        try:
+            self.cluster = jsonpatch.apply_patch(self.cluster, payload)
+        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException):
+            raise HttpError(422) from None
+        self._changed()
+        return copy.deepcopy(self.cluster)
+
+    def _changed(self):
+        metadata = self.cluster["metadata"]
+        metadata["resourceVersion"] = str(int(metadata["resourceVersion"]) + 1)
+
+    # The models
+
+    def kuberay(self):
+        """Deletes only what workersToDelete names, and then its whole replica."""
+        for name, spec in self.groups.items():
+            doomed = spec.get("scaleStrategy", {}).get("workersToDelete", [])
+            replicas = {self.pods[pod]["metadata"]["labels"][REPLICA] for pod in doomed if pod in self.pods}
+            for pod in self.pods_of(name):
+                if pod["metadata"]["labels"][REPLICA] in replicas:
+                    self.deleted.append(self.pods.pop(pod["metadata"]["name"]))
+            for _ in range((desired_pods(spec) - len(self.pods_of(name))) // spec["numOfHosts"]):
+                replica = f"{name}-replica-{next(self._serial)}"
+                for _ in range(spec["numOfHosts"]):
+                    self._add_pod(name, replica, [{"name": ELASTIC_GATE if self.elastic else POD_GATE}])
+
+    def kueue(self):
+        """A slice is admitted whole, and until then the old one is charged in full. Pods go one by one."""
+        wanted = {name: desired_pods(spec) for name, spec in self.groups.items()}
+        limit = {name: max(self.quota.get(name, count), self.charged[name]) for name, count in wanted.items()}
+        if self.elastic and all(count <= limit[name] for name, count in wanted.items()):
+            self.charged = Counter(wanted)
+        for name in self.groups:
+            admitted = len(self.pods_of(name, held=False))
+            room = (self.charged[name] if self.elastic else self.quota.get(name, wanted[name])) - admitted
+            for pod in self.pods_of(name, held=True)[: max(0, room)]:
+                pod["spec"]["schedulingGates"] = []
+            if not self.elastic:
+                self.charged[name] = len(self.pods_of(name, held=False))
+
+    def kubelet(self):
+        for pod in self.pods.values():
+            if not pod["spec"]["schedulingGates"]:
+                pod["status"]["phase"] = "Running"
+
+    def controller(self):
+        """Gates a group that falls short until there is room for one replica more, or a retry is due."""
+        before, gates = self.gates, {}
+        for name, spec in self.groups.items():
+            if name not in self.quota:
+                continue
+            allow = max(self.quota[name], self.charged[name]) // spec["numOfHosts"]
+            old = before.get(name)
+            if allow > spec["replicas"] or (allow == spec["replicas"] and not old):
+                continue
+            if old and self.time() < old.retry_at:
+                gates[name] = Gate(allow, old.reason, old.since, old.retry_at)
+            elif not old or self.held:
+                gates[name] = Gate(allow, QUOTA_EXCEEDED, int(self.time()), int(self.time()) + 60)
+        if gates != before:
+            self.write_gates(gates)
+
+    def _add_pod(self, name, replica, gates):
+        pod = f"{name}-{next(self._serial):05}"
+        kind = "head" if name == HEAD else "worker"
+        self.pods[pod] = {
+            "metadata": {
+                "name": pod,
+                "labels": {"ray.io/node-type": kind, "ray.io/group": name, REPLICA: replica},
+            },
+            "spec": {"schedulingGates": gates, "containers": [{"name": "ray"}]},
+            "status": {"phase": "Pending"},
+        }
