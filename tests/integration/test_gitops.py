@@ -9,10 +9,12 @@ import zipfile
 import pytest
 
 from scalegate.contract import names
+from scalegate.contract.fields import annotations
+from scalegate.kube.kinds import RAY_CLUSTER
 from scalegate.manifests.bundle import config_map
 from scalegate.manifests.extension import enable
 from scalegate.manifests.ray_objects import as_cluster
-from tests.support.install import CHART, CONFIG, build, documents, only, overlay, render
+from tests.support.install import CHART, CONFIG, build, documents, kubectl, only, overlay, render
 
 PLACES = {"RayCluster": None, "RayJob": "rayClusterSpec", "RayService": "rayClusterConfig"}
 LOGS = {"name": "log-volume", "emptyDir": {}}
@@ -78,3 +80,28 @@ def test_both_installs_ship_the_zip_under_the_name_that_enable_uses(tmp_path):
         assert base64.b64decode(found["binaryData"][names.EXTENSION_ZIP]) == shipped
         # A client-side apply keeps a copy of the object in an annotation, which may hold 256 KiB.
         assert len(json.dumps(found)) < 256 * 1024
+
+
+@pytest.mark.sandbox_only
+def test_a_server_side_apply_changes_nothing_that_git_leaves_out(scene):
+    def apply():
+        flags = ["--server-side", "--force-conflicts", "--field-manager=gitops", "-n", scene.namespace]
+        kubectl(scene.backend.kubeconfig, "apply", *flags, "-f", "-", objects=[manifest])
+
+    scene.queue()
+    manifest = enable(scene.ray_cluster())
+    for group in manifest["spec"]["workerGroupSpecs"]:
+        del group["replicas"], group["priority"]
+    apply()
+    scene.head()
+    scene.scale({"reserved": 4})
+    # By hand, since a live controller would repair whatever the apply breaks.
+    gate = "/spec/workerGroupSpecs/0/scaleStrategy/scaleGate"
+    marks = [
+        {"op": "add", "path": gate, "value": [{"type": names.QUOTA_GATE}]},
+        {"op": "add", "path": f"/metadata/annotations/{names.GATES.replace('/', '~1')}", "value": "{}"},
+    ]
+    before = scene.patch(RAY_CLUSTER, "ray", marks)
+    apply()
+    after = scene.cluster()
+    assert (after["spec"], annotations(after)) == (before["spec"], annotations(before))

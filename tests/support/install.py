@@ -141,3 +141,38 @@ def _local_args(objects, mount):
             (mount / file).write_text(text)
         args = [arg.replace(volume["mountPath"], str(mount)) for arg in args]
     return args
+
+
+class Release:
+    """A real Helm release that watches one scene, from a `restricted` namespace of its own."""
+
+    def __init__(self, scene):
+        self.name = self.namespace = scene.unique("scalegate")
+        self._scene = scene
+
+    def __enter__(self):
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        self._scene.apply(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}}
+        )
+        return self
+
+    def __exit__(self, *_):
+        self.helm("uninstall", "--ignore-not-found", "--no-hooks")
+
+    def helm(self, verb, *args, stdin=None):
+        place = ["--kubeconfig", self._scene.backend.kubeconfig, "--namespace", self.namespace]
+        return run(tool("helm"), verb, self.name, *args, *place, "--timeout=3m", stdin=stdin)
+
+    def install(self, values=None, *args):
+        values = {"scope": {"namespaces": [self._scene.namespace]}, **(values or {})}
+        self.helm("install", CHART, "--wait", "--values", "-", *args, stdin=json.dumps(values))
+
+    def upgrade(self, *args, chart=CHART):
+        self.helm("upgrade", chart, "--wait", "--reset-then-reuse-values", *args)
+
+    def objects(self):
+        """Whatever carries the release's label, in any namespace."""
+        kinds = ",".join([*RIGHTS, "Deployment", "Pod", "Job", "Service", "PodDisruptionBudget", "ConfigMap"])
+        selector = f"--selector=app.kubernetes.io/instance={self.name}"
+        return kubectl(self._scene.backend.kubeconfig, "get", kinds, "-A", selector, "-o", "name").split()
