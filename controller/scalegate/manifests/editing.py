@@ -130,27 +130,30 @@ class _Editor:
         end = entry.node.end
         if not parent.flow:
             comment = self._text[end : self._line_end(end)].rstrip()
-            new, end = new.replace("\n", f"{comment}\n", 1), self._line_end(end)
+            new = new.replace("\n", f"{comment}\n", 1)
+            # The comments under it move left, where a new block of text cannot swallow them.
+            below = self._text[self._line_end(end) : (end := self._block_end(entry))]
+            new += re.sub("(?m)^ +", " " * self._column(entry.start), below)
         self._edits.append((entry.start, end, new))
 
     def _finish(self, parent: Node, entries: list[_Entry], gone: list[int], new: Any) -> None:
         """Removes the entries at `gone`, and adds `new` after the last."""
-        first_kept = next((index for index in range(len(entries)) if index not in gone), len(entries))
-        end = entries[-1].node.end
-        if not parent.flow:
-            end = self._block_end(entries[-1])
+        end = entries[-1].node.end if parent.flow else self._block_end(entries[-1])
+        kept = sorted(set(range(len(entries))) - set(gone))
+        if not kept:
+            self._edits.append((entries[0].start, end, self._written(parent, entries[0], new).lstrip(" ")))
+            return
         for index in gone:
             entry = entries[index]
-            line = entry.start - self._column(entry.start)
-            if not parent.flow and not self._text[line : entries[index].start].strip():
-                span = line, self._line_end(entry.node.end)
-            elif index > first_kept:
+            if not parent.flow and (index > kept[0] or self._begins_line(entries[0].start)):
+                span = entry.start - self._column(entry.start), self._line_end(entry.node.end)
+            elif index > kept[0]:
                 span = entries[index - 1].node.end, entry.node.end
             else:
-                span = entry.start, entries[index + 1].start if index + 1 < len(entries) else entry.node.end
+                span = entry.start, entries[index + 1].start
             self._edits.append((*span, ""))
         if new:
-            comma = ", " if parent.flow and first_kept < len(entries) else ""
+            comma = ", " if parent.flow else ""
             self._edits.append((end, end, comma + self._written(parent, entries[0], new)))
 
     def _written(self, parent: Node, sibling: _Entry, entries: Any) -> str:
@@ -167,6 +170,9 @@ class _Editor:
 
     def _column(self, position: int) -> int:
         return position - self._text.rfind("\n", 0, position) - 1
+
+    def _begins_line(self, position: int) -> bool:
+        return not self._text[position - self._column(position) : position].strip()
 
     def _line_end(self, position: int) -> int:
         """A block scalar ends after its last line break already."""

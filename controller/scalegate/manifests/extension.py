@@ -250,5 +250,5 @@ def _check_versions(obj: Object, warn: Warn) -> None:
         warn(f"{field} {off}; set it to v2")
     elif variable.lower() in ("0", "false"):
         warn(f"the head's {_V2_VARIABLE} {off}; remove the variable")
-    if field_priorities(cluster) and not (cluster["spec"].get("rayVersion") and (version or variable)):
+    if _field_priorities(obj) and not (cluster["spec"].get("rayVersion") and (version or variable)):
         warn(f"KubeRay accepts priority only with {field}: v2 and a rayVersion of 2.56 or later; set both")

@@ -87,6 +87,8 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> TextError:
     unclosed = error.context_mark and re.search("quoted|simple key|flow", error.context or "")
     mark = error.context_mark if unclosed else error.problem_mark
     line = mark.line if mark else 0
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first
+        return TextError(line, _TOO_DEEP)
     content = "".join(text.split("\n", line + 1)[line : line + 1])
     mend = "check the indentation, colons and quotes"
     if "\t" in content:

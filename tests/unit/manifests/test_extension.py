@@ -1,0 +1,165 @@
+import copy
+
+import pytest
+
+from scalegate.contract import names
+from scalegate.contract.fields import FieldError, annotations, runs_extension
+from scalegate.contract.idle import IdleSetting, idle_setting
+from scalegate.manifests.command import SCRIPT, START_VARIABLE
+from scalegate.manifests.extension import Unsuitable, disable, enable
+from scalegate.manifests.ray_objects import as_cluster
+from tests.support.manifests import ray_object
+
+START = f"${START_VARIABLE}"
+
+
+def with_options(**options):
+    return ray_object(autoscalerOptions={"version": "v2", **options})
+
+
+def with_priorities(reserved, spot, annotation=None):
+    obj = ray_object(annotations=annotation and {names.PRIORITIES: annotation})
+    for group, priority in zip(obj["spec"]["workerGroupSpecs"], (reserved, spot), strict=True):
+        group["priority"] = priority
+    return obj
+
+
+def volumes(obj):
+    return as_cluster(obj)["spec"]["headGroupSpec"]["template"]["spec"]["volumes"]
+
+
+SUITABLE = {
+    "RayCluster": ray_object(),
+    "RayJob": ray_object("RayJob"),
+    "RayService": ray_object("RayService"),
+    "no options": ray_object(autoscalerOptions=None),
+    "own env and mounts": with_options(env=[{"name": "A"}], volumeMounts=[{"name": "a", "mountPath": "/a"}]),
+    "own script": with_options(args=[f"ulimit -n 65536; {START}"]),
+    "own shell": with_options(command=["/bin/sh", "-c", f"exec {START}"]),
+    "the volume's name is taken": ray_object(volumes=[{"name": names.EXTENSION_CONFIG_MAP, "emptyDir": {}}]),
+    "own priorities": with_priorities(10, 1, "reserved=10, spot=1"),
+    "some priorities": with_priorities(10, 0, "spot=1"),
+    "own idle setting": ray_object(annotations={names.IDLE_SECONDS: "600"}),
+}
+
+
+@pytest.mark.parametrize("obj", SUITABLE.values(), ids=list(SUITABLE))
+def test_enable_repeats_and_reverses(obj):
+    before = copy.deepcopy(obj)
+    on = enable(obj)
+    assert obj == before
+    assert runs_extension(as_cluster(on))
+    mount = as_cluster(on)["spec"]["autoscalerOptions"]["volumeMounts"][-1]
+    assert mount == {"name": mount["name"], "mountPath": names.EXTENSION_MOUNT, "readOnly": True}
+    assert [each for each in volumes(on) if each["name"] == mount["name"]] == [
+        {"name": mount["name"], "configMap": {"name": names.EXTENSION_CONFIG_MAP, "optional": True}}
+    ]
+    assert enable(on) == on
+    assert disable(on) == obj
+    assert disable(obj) == obj
+
+
+def test_a_template_shared_with_workers_changes_for_the_head_only():
+    obj = ray_object()
+    obj["spec"]["workerGroupSpecs"][0]["template"] = obj["spec"]["headGroupSpec"]["template"]
+    assert enable(obj)["spec"]["workerGroupSpecs"] == obj["spec"]["workerGroupSpecs"]
+
+
+def test_an_older_script_is_replaced():
+    old = with_options(
+        args=[f"# scalegate begin\nold {names.EXTENSION_PATH}\n# scalegate end\nexec {START}\n"]
+    )
+    assert enable(old)["spec"]["autoscalerOptions"]["args"] == [SCRIPT]
+    assert disable(old) == ray_object()
+
+
+@pytest.mark.parametrize(
+    ("obj", "saved"),
+    [
+        (with_priorities(10, -1), "reserved=10,spot=-1"),
+        (with_priorities(5, 0, "reserved=10,spot=1"), "reserved=5,spot=1"),
+        (with_priorities(0, 0, "reserved=10"), "reserved=10"),
+        (with_priorities(0, 0), None),
+    ],
+)
+def test_a_non_zero_priority_wins(obj, saved):
+    assert annotations(enable(obj)).get(names.PRIORITIES) == saved
+
+
+def test_disable_keeps_the_only_copy_of_a_priority():
+    live = enable(ray_object())
+    live["spec"]["workerGroupSpecs"][0]["priority"] = 0
+    assert annotations(disable(live)) == {names.PRIORITIES: "reserved=10"}
+
+
+def test_idle_flags():
+    on = enable(ray_object(), idle_seconds=30 * 86400.0, idle_action="suspend")
+    assert annotations(on)[names.IDLE_SECONDS] == "2592000"
+    assert idle_setting(enable(enable(on), idle_seconds=90.5)) == IdleSetting(90.5, "suspend")
+    assert disable(on) == ray_object()
+
+
+OWNED = ray_object() | {"metadata": {"name": "c", "ownerReferences": [{"kind": "RayJob", "name": "j"}]}}
+REFUSED = {
+    "fixed size": (ray_object(enableInTreeAutoscaling=None), {}, Unsuitable, "enableInTreeAutoscaling"),
+    "selector": (
+        ray_object("RayJob") | {"spec": {"clusterSelector": {"a": "b"}}},
+        {},
+        Unsuitable,
+        "existing",
+    ),
+    "a job's cluster": (OWNED, {}, Unsuitable, "RayJob 'j' writes"),
+    "old API": (ray_object() | {"apiVersion": "ray.io/v1alpha1"}, {}, Unsuitable, "use ray.io/v1"),
+    "own program": (with_options(command=["python", "mine.py"]), {}, Unsuitable, "command of your own"),
+    "own arguments": (with_options(args=["sleep 1"]), {}, Unsuitable, START_VARIABLE),
+    "path taken": (
+        with_options(volumeMounts=[{"name": "a", "mountPath": "/opt/scalegate/"}]),
+        {},
+        FieldError,
+        "'a'",
+    ),
+    "no head": (
+        ray_object("RayService", headGroupSpec=None),
+        {},
+        FieldError,
+        "rayClusterConfig.headGroupSpec",
+    ),
+    "priority as text": (with_priorities(1, "high"), {}, FieldError, r"workerGroupSpecs\[1\].priority"),
+    "groups as a mapping": (ray_object(workerGroupSpecs={"a": 1}), {}, FieldError, "not a list"),
+    "nameless group": (ray_object(workerGroupSpecs=[{"priority": 1}]), {}, FieldError, "groupName"),
+    "bad annotation": (with_priorities(1, 1, "reserved:1"), {}, FieldError, "GROUP=INTEGER"),
+    "unquoted annotation": (ray_object(annotations={names.IDLE_SECONDS: 600}), {}, FieldError, "quote it"),
+    "idle too short": (ray_object(), {"idle_seconds": 60}, FieldError, "not greater than idleTimeoutSeconds"),
+    "idle zero": (ray_object(), {"idle_seconds": 0}, FieldError, "not greater"),
+    "action alone": (ray_object(), {"idle_action": "delete"}, FieldError, "add --idle-termination"),
+    "idle field": (with_options(idleTerminationSeconds=600), {"idle_seconds": 900}, FieldError, "wins over"),
+}
+
+
+@pytest.mark.parametrize(("obj", "flags", "kind", "message"), REFUSED.values(), ids=list(REFUSED))
+def test_refusals(obj, flags, kind, message):
+    with pytest.raises(FieldError, match=message) as error:
+        enable(obj, **flags)
+    assert error.type is kind
+
+
+V1_HEAD = {
+    "template": {"spec": {"containers": [{"env": [{"name": "RAY_enable_autoscaler_v2", "value": "0"}]}]}}
+}
+WARNED = {
+    "all is well": (ray_object(), None),
+    "v1": (with_options(version="v1"), "selects autoscaler v1"),
+    "v1 by variable": (ray_object(headGroupSpec=V1_HEAD, autoscalerOptions=None), "selects autoscaler v1"),
+    "priority without a version": (ray_object(autoscalerOptions=None), "KubeRay accepts priority only"),
+    "no priorities": (with_priorities(0, 0), "none is preferred"),
+    "unknown group": (with_priorities(1, 2, "spto=1"), "'spto', which is no worker group"),
+    "idle job": (ray_object("RayJob", annotations={names.IDLE_SECONDS: "600"}), "never ended"),
+    "bad idle setting": (ray_object(annotations={names.IDLE_SECONDS: "soon"}), "idle termination is off"),
+}
+
+
+@pytest.mark.parametrize(("obj", "message"), WARNED.values(), ids=list(WARNED))
+def test_warnings(obj, message):
+    warnings = []
+    enable(obj, warn=warnings.append)
+    assert [message in each for each in warnings] == ([True] if message else [])
