@@ -83,7 +83,7 @@ def _capped_request(
         request,
         node_type_configs=configs,
         current_instances=instances,
-        max_num_nodes=None,  # on KubeRay only the sum of the groups' limits; ghosts would use it up
+        max_num_nodes=None,  # only the sum of the groups' limits, and ghosts would use it up
         ippr_specs=_with_ghosts(request.ippr_specs, ghosts),
     ), ghosts
 

@@ -1,0 +1,117 @@
+"""The pure decision. A group is spelled as its replicas, with a letter for each host's stage."""
+
+import random
+
+import pytest
+
+from scalegate.autoscaler.decision import Group, Need, Stage, Worker, cap, withdrawals
+
+STAGES = dict(zip("qrhsidb", Stage, strict=True))  # queued requested held starting idle draining busy
+
+
+def group(replicas, allow=None, name="a", overdue=False, **fields):
+    """`group("b h h")` has workers a0, a1 and a2. Only pods know their replica."""
+    hosts = [(f"replica{n}", letter) for n, replica in enumerate(replicas.split()) for letter in replica]
+    workers = tuple(
+        Worker(f"{name}{n}", STAGES[letter], "" if letter in "qr" else replica, overdue and letter == "h")
+        for n, (replica, letter) in enumerate(hosts)
+    )
+    return Group(name, workers, allow, **fields)
+
+
+def need(useful="", gang="", launches=False, **waiting):
+    return Need(frozenset(useful.split()), launches, waiting, frozenset(gang.split()))
+
+
+CAPS = {
+    "no gate": (group("b h h"), None, None, ""),
+    "allow counts running replicas": (group("b h h", 2), 2, 2, "a2"),
+    "room to launch": (group("b", 3), 3, 3, ""),
+    "never below what is admitted": (group("b i s h", 1), 3, 3, "a3"),
+    "never below minReplicas": (group("h h h", 0, min_replicas=2), 2, 2, "a2"),
+    "the furthest along are kept": (group("q r h", 1), 1, 1, "a0 a1"),
+    "whole replicas": (group("bb hh hh", 2, hosts=2), 2, 4, "a4 a5"),
+    "half admitted is not admitted": (group("bb sh", 1, hosts=2), 1, 2, "a2 a3"),
+    "half admitted goes before held": (group("hh sh", 1, hosts=2), 1, 2, "a0 a1"),
+    "a half with work counts, but not its held host": (group("bb bh", 1, hosts=2), 2, 3, "a3"),
+    "a half with work and room for the rest": (group("bh", 1, hosts=2), 1, 2, ""),
+    "a pod still to come joins its replica": (group("hh hr", 1, hosts=2), 1, 2, "a2 a3"),
+}
+
+
+@pytest.mark.parametrize(("given", "replicas", "workers", "hidden"), CAPS.values(), ids=list(CAPS))
+def test_cap(given, replicas, workers, hidden):
+    capped = cap(given)
+    assert (capped.replicas, capped.max_workers, capped.hidden) == (replicas, workers, set(hidden.split()))
+
+
+def test_hosts_without_a_replica_label_are_paired_by_stage():
+    workers = tuple(Worker(str(n), STAGES[letter]) for n, letter in enumerate("hbhb"))
+    assert cap(Group("a", workers, allow=0, hosts=2)).hidden == {"0", "2"}
+
+
+# groups, need, then what goes now in elastic mode and in pod mode
+WITHDRAWALS = {
+    "another group takes it": ([group("h h", 0)], need(launches=True), "a0 a1", "a0 a1"),
+    "another group takes a part": ([group("h h", 0)], need(launches=True, a=1), "a0 a1", "a1"),
+    "nothing to gain": ([group("b h h", 1)], need(a=2), "", ""),
+    "it blocks the part that fits": ([group("h h h", 1)], need("a0", a=2), "a1 a2", ""),
+    "it blocks another group": ([group("h", 0), group("h", name="b")], need("b0", a=1), "a0", ""),
+    "every group is short": ([group("h", 0), group("h", 0, "b")], need(a=1, b=1), "", ""),
+    "the demand is gone": ([group("b h h", 2)], need(), "a1 a2", "a1 a2"),
+    "some of it is gone": ([group("h h h", 0)], need(a=2), "a2", "a2"),
+    "minReplicas needs no demand": ([group("h h", 0, min_replicas=1)], need(), "a1", "a1"),
+    "queued instances have no place to keep": ([group("h q", 0)], need(a=2), "a1", "a1"),
+    "requested ones wait for their pod": ([group("h r", 0)], need(), "a0", "a0"),
+    "a slow start is left alone": ([group("s s", 0)], need(), "", ""),
+    "no gate, just held": ([group("h")], need(), "", ""),
+    "no gate, long held, no demand": ([group("h h", overdue=True)], need("a0"), "a1", "a1"),
+    "a gang stays whole": ([group("h h h", 2)], need(gang="a", a=1), "", ""),
+    "a gang makes way whole": ([group("h h h", 2)], need(gang="a", launches=True, a=1), "a0 a1 a2", ""),
+    "a gang keeps no part that would be admitted": ([group("h h", 2)], need(gang="a"), "a0 a1", "a0 a1"),
+    "a half replica takes the queue with it": (
+        [group("sh hh", 0, hosts=2)],
+        need(a=4),
+        "a0 a1 a2 a3",
+        "a0 a1 a2 a3",
+    ),
+    "a running half is drained first": ([group("ih", 0, hosts=2)], need(), "a0", "a0"),
+    "and waited for": ([group("dh", 0, hosts=2)], need(), "", ""),
+    "a half with work stays": ([group("bh", 0, hosts=2)], need(launches=True), "", ""),
+}
+
+
+def ended(groups, wanted, **facts):
+    found = withdrawals([cap(each) for each in groups], wanted, **facts)
+    return " ".join(sorted(worker.id for each in found for worker in each.now))
+
+
+@pytest.mark.parametrize(("groups", "wanted", "elastic", "pods"), WITHDRAWALS.values(), ids=list(WITHDRAWALS))
+def test_withdrawals(groups, wanted, elastic, pods):
+    assert ended(groups, wanted, elastic=True, shrunk=False) == elastic
+    assert ended(groups, wanted, elastic=False, shrunk=False) == pods
+
+
+@pytest.mark.parametrize(("elastic", "want"), [(True, "a0"), (False, "")])
+def test_only_a_slice_holds_up_a_shrink(elastic, want):
+    assert ended([group("h", 0)], need(a=1), elastic=elastic, shrunk=True) == want
+
+
+def test_no_input_costs_an_admitted_replica_or_work():
+    dice = random.Random(1)
+    seen = 0
+    for _ in range(3000):
+        hosts = dice.choice([1, 2, 3])
+        replicas = " ".join("".join(dice.choices("qrhhhsidb", k=hosts)) for _ in range(dice.randrange(6)))
+        given = group(replicas, dice.choice([None, 0, 1, 3]), overdue=True, hosts=hosts)
+        useful = " ".join(each.id for each in given.workers if dice.random() < 0.3)
+        wanted = need(useful, dice.choice(["", "a"]), dice.random() < 0.5, a=dice.randrange(4))
+        capped = cap(given)
+        for each in withdrawals([capped], wanted, elastic=dice.random() < 0.5, shrunk=dice.random() < 0.5):
+            seen += 1
+            stages = {worker.stage for worker in each.replica.workers}
+            assert min(stages) <= Stage.HELD
+            assert Stage.BUSY not in stages
+            assert Stage.REQUESTED not in {worker.stage for worker in each.now}
+        assert capped.max_workers is None or capped.max_workers >= len(given.workers) - len(capped.hidden)
+    assert seen > 1000
