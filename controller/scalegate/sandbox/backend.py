@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from scalegate.errors import UserError
-from scalegate.kube.client import Client
+from scalegate.kube.client import ApiError, Client
+from scalegate.kube.kinds import FLAVOR
+from scalegate.sandbox.builders import flavor
 from scalegate.sandbox.programs import tool
 
 
@@ -38,6 +40,15 @@ def output_of(*argv: str | Path, stdin: str = "") -> str:
 
 def kubectl(kubeconfig: Path) -> list[str | Path]:
     return [tool("kubectl"), f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent / 'kubectl'}"]
+
+
+def kueue_answers(client: Client) -> bool:
+    """A flavor has to pass Kueue's webhook."""
+    try:
+        client.request("POST", FLAVOR.path(), flavor("probe", "probe"), query={"dryRun": "All"})
+    except ApiError:
+        return False
+    return True
 
 
 def ray_image_for(python: str) -> str:

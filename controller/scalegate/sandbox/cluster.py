@@ -12,9 +12,9 @@ from typing import Any
 
 from scalegate.errors import UserError
 from scalegate.kube.client import ApiError, Client
-from scalegate.kube.kinds import FLAVOR, NAMESPACE
+from scalegate.kube.kinds import CRD, NAMESPACE
 from scalegate.sandbox import control, control_plane, programs
-from scalegate.sandbox.backend import kubectl, output_of, piped, ray_image_for
+from scalegate.sandbox.backend import kubectl, kueue_answers, output_of, piped, ray_image_for
 from scalegate.sandbox.cache import last_line
 from scalegate.sandbox.namespaces import empty_sandbox, unshare_command
 from scalegate.sandbox.settings import Settings
@@ -143,6 +143,9 @@ class Sandbox:
             self.client.request(
                 "POST", f"/apis/{webhooks['apiVersion']}/{webhooks['kind'].lower()}s", webhooks
             )
+        conversion = control_plane.kueue_conversion(self.directory)
+        for name in control_plane.converted_crds(settings):
+            self.client.patch(CRD, None, name, {"spec": {"conversion": conversion}})
         self._wait(lambda: "RayService" in self.client.served("ray.io/v1"), "the CRDs")
         for part in ("kueue", "kuberay", "controller-manager"):
             self._launch(part)
@@ -154,10 +157,7 @@ class Sandbox:
         if part == "apiserver":
             self._wait(self._api_is_ready, "the API server")
         elif part == "kueue":
-            probe = {"apiVersion": FLAVOR.api_version, "kind": FLAVOR.name, "metadata": {"name": "probe"}}
-            self._wait(
-                lambda: self.client.request("POST", FLAVOR.path(), probe, query={"dryRun": "All"}), part
-            )
+            self._wait(lambda: kueue_answers(self.client), "Kueue")
 
     def _api_is_ready(self) -> bool:
         try:

@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from scalegate.sandbox import names
+from scalegate.sandbox.builders import merged
 from scalegate.sandbox.programs import kuberay, kueue, tool
 from scalegate.sandbox.settings import Settings
 
@@ -75,8 +76,9 @@ def _kueue(directory: Path, settings: Settings) -> Launch:
         "leaderElection": {"leaderElect": False},
         "webhook": {"port": 9443, "certDir": pki},
         "metrics": {"bindAddress": "0"},
+        "featureGates": {"VisibilityOnDemand": False},  # its server needs a Service
     }
-    file.write_text(json.dumps(settings.kueue_configuration() | local))
+    file.write_text(json.dumps(merged(settings.kueue_configuration(), local)))
     argv = _argv(kueue(settings.kueue).program, config=file, kubeconfig=f"{pki}/kubeconfig")
     return Launch(argv, mounts={"/etc/kueue/metrics/certs": pki})  # a path that Kueue has built in
 
@@ -102,7 +104,7 @@ PARTS: dict[str, Callable[[Path, Settings], Launch]] = {
 }
 
 
-def webhook_client(directory: Path, path: str) -> dict[str, str]:
+def _webhook_client(directory: Path, path: str) -> dict[str, str]:
     bundle = base64.b64encode((directory / "pki/tls.crt").read_bytes()).decode()
     return {"url": f"https://127.0.0.1:9443{path}", "caBundle": bundle}
 
@@ -114,8 +116,22 @@ def kueue_webhooks(directory: Path, settings: Settings) -> list[dict[str, Any]]:
     for configuration in configurations:
         configuration["metadata"]["name"] = f"kueue-{configuration['metadata']['name']}"
         for webhook in configuration["webhooks"]:
-            webhook["clientConfig"] = webhook_client(directory, webhook["clientConfig"]["service"]["path"])
+            webhook["clientConfig"] = _webhook_client(directory, webhook["clientConfig"]["service"]["path"])
             webhook["namespaceSelector"] = {
                 "matchExpressions": [{"key": names.NO_WEBHOOKS, "operator": "DoesNotExist"}]
             }
     return configurations
+
+
+def converted_crds(settings: Settings) -> list[str]:
+    """The CRDs whose v1beta1 needs Kueue's conversion webhook."""
+    folder, yaml = kueue(settings.kueue).config / "components/crd", YAML(typ="safe")
+    patches = [
+        yaml.load(folder / each["path"]) for each in yaml.load(folder / "kustomization.yaml")["patches"]
+    ]
+    return [patch["metadata"]["name"] for patch in patches if "conversion" in patch.get("spec", {})]
+
+
+def kueue_conversion(directory: Path) -> dict[str, Any]:
+    webhook = {"clientConfig": _webhook_client(directory, "/convert"), "conversionReviewVersions": ["v1"]}
+    return {"strategy": "Webhook", "webhook": webhook}

@@ -26,10 +26,9 @@ class Settings:
             "clientConnection": {"qps": 300, "burst": 500},
             "integrations": {"frameworks": frameworks},
             **self.kueue_config,
-            # Elastic jobs are off by default before Kueue 0.18. The visibility server needs a Service.
+            # Elastic jobs are off by default before Kueue 0.18.
             "featureGates": {
                 "ElasticJobsViaWorkloadSlices": True,
-                "VisibilityOnDemand": False,
                 **self.kueue_config.get("featureGates", {}),
                 **self.kueue_gates,
             },

@@ -5,12 +5,20 @@ import contextlib
 import ipaddress
 import itertools
 import subprocess
+import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from scalegate.sandbox import names
 from scalegate.sandbox.inside.api import Object
 from scalegate.sandbox.inside.process import command
+
+_HOLD = """
+import os, socket, sys
+socket.sethostname(sys.argv[1])
+print(flush=True)
+os.execvp("sleep", ["sleep", "infinity"])
+"""
 
 
 class Network:
@@ -24,10 +32,8 @@ class Network:
     async def join(self, metadata: Object) -> AsyncIterator[tuple[int, str]]:
         """A process that holds the pod's network and host name, and the pod's address."""
         address = next(self._addresses)
-        script = 'echo "$0" > /proc/sys/kernel/hostname; echo; exec sleep infinity'
-        holder = await asyncio.create_subprocess_exec(
-            "unshare", "--net", "--uts", "sh", "-c", script, metadata["name"][:63], stdout=subprocess.PIPE
-        )
+        argv = ["unshare", "--net", "--uts", sys.executable, "-IS", "-c", _HOLD, metadata["name"][:63]]
+        holder = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.PIPE)
         try:
             assert holder.stdout
             await holder.stdout.readline()

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from scalegate.errors import UserError
-from scalegate.sandbox import control, names
+from scalegate.sandbox import control
 from scalegate.sandbox.inside.api import Api
+from scalegate.sandbox.inside.image import image_env
 from scalegate.sandbox.inside.kubelet import Kubelet, spawn
 from scalegate.sandbox.inside.network import Network
 from scalegate.sandbox.inside.pod import Host
@@ -22,19 +23,10 @@ class Node:
     """Each `do_` method answers one kind of request."""
 
     def __init__(self, directory: Path) -> None:
-        python = Path(json.loads((directory / "settings.json").read_text())["ray_python"])
-        env = {
-            "PATH": f"{python.parent}:{os.environ['PATH']}",
-            "LANG": "C.UTF-8",
-            "KUBERNETES_SERVICE_HOST": names.NODE_IP,
-            "KUBERNETES_SERVICE_PORT": str(names.API_PORT),
-            "KUBERNETES_SERVICE_PORT_HTTPS": str(names.API_PORT),
-            "PYTHONUNBUFFERED": "1",
-            "RAY_USAGE_STATS_ENABLED": "0",
-        }
+        host = Host(directory, image_env(directory), Api(directory), Network(directory / "memory/hosts"))
         self._directory = directory
         self._parts: dict[str, Process] = {}
-        self.kubelet = Kubelet(Host(directory, env, Api(directory), Network(directory / "memory/hosts")))
+        self.kubelet = Kubelet(host)
 
     async def do_start(self, name: str, argv: list[str], env: dict[str, str], mounts: dict[str, str]) -> None:
         if name not in self._parts or not self._parts[name].running:

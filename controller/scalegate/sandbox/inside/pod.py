@@ -173,7 +173,7 @@ class Pod:
         probe = container.get("readinessProbe")
         await self._report(container, state=status.running(), restartCount=restarts, ready=not probe)
         if probe:
-            while not await self._passes(container, probe):
+            while not await self._passes(container, probe):  # noqa: ASYNC110 - a probe is polled
                 await asyncio.sleep(0.5)
             await self._report(container, ready=True)
 

@@ -47,7 +47,7 @@ class Process:
         with self.log.open("ab") as log:
             self._keeper = await asyncio.create_subprocess_exec(
                 *join,
-                *("unshare", "--pid", "--mount-proc", "--kill-child"),
+                *("unshare", "--mount", "--pid"),
                 *(sys.executable, "-IS", rootfs.__file__, spec, *self.argv),
                 env=self.env,
                 stdin=subprocess.DEVNULL,

@@ -1,6 +1,6 @@
 """`python rootfs.py SPEC ARGV...` runs a command on the host's files plus some mounts.
 
-It must start in a mount namespace of its own. The new root is a tmpfs into which the host's entries
+It must start under `unshare --mount --pid`. The new root is a tmpfs into which the host's entries
 are bound, so that no mount point is ever made on the host. Standard library only, to start quickly.
 """
 
@@ -8,11 +8,13 @@ import contextlib
 import ctypes
 import json
 import os
+import signal
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 _BIND, _MOVE, _RECURSIVE, _UNBINDABLE = 0x1000, 0x2000, 0x4000, 0x20000
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def mount(source: Path | str, target: Path | str, kind: str = "", flags: int = 0, data: str = "") -> None:
@@ -58,9 +60,20 @@ def enter(root: Path, mounts: Mapping[str, str]) -> None:
     os.chroot(".")
 
 
+def _become_first_process() -> None:
+    """The parent stays behind to pass on the exit status: `unshare --fork` loses that of a SIGKILL."""
+    if child := os.fork():
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        os._exit(code if code >= 0 else 128 - code)
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
+    mount("proc", "/proc", "proc")
+
+
 if __name__ == "__main__":
     spec = json.loads(sys.argv[1])
     try:
+        _become_first_process()
         enter(Path(spec["root"]), spec["mounts"])
         Path(spec["cwd"]).mkdir(parents=True, exist_ok=True)
         os.chdir(spec["cwd"])
