@@ -96,11 +96,11 @@ class StandIn:
         self.loops = 0
         self._api = _ClientApi(client, namespace)
         self._name = name
-        self._clock = _Clock()
+        self.clock = _Clock()
         self._syncing = threading.Lock()
         self._thread: threading.Thread | None = None
         self._new_loop: Callable[[], Loop] = lambda: Loop(
-            name, namespace, self._api, self.gcs, self._clock, extension, allocate_timeout
+            name, namespace, self._api, self.gcs, self.clock, extension, allocate_timeout
         )
 
     def __enter__(self) -> "StandIn":
@@ -112,12 +112,12 @@ class StandIn:
 
     def start(self) -> None:
         """Raises if the RayCluster does not exist."""
-        self._clock.stopping.clear()
+        self.clock.stopping.clear()
         self._thread = threading.Thread(target=self._run, args=[self._new_loop()], daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
-        self._clock.stopping.set()
+        self.clock.stopping.set()
         if self._thread:
             self._thread.join()
 
@@ -138,7 +138,7 @@ class StandIn:
 
     def _run(self, loop: Loop) -> None:
         with contextlib.suppress(_Stopped):
-            while not self._clock.stopping.is_set():
+            while not self.clock.stopping.is_set():
                 try:
                     self._sync()
                 except ApiError as error:

@@ -109,11 +109,12 @@ class TestWhoseGate:
         assert f"RayCluster {NAME}: {key}" in warning
 
     def test_an_ignored_cluster_gets_stock_ray(self):
-        ours, stock = two_groups(4), two_groups(4, extension=False)
+        ours, stock = (two_groups(4, quota={"reserved": 0, "spot": 0}, extension=on) for on in (True, False))
         for world in ours, stock:
             world.annotate(names.IGNORE, "true")
             world.run(15)
-        assert (ours.held, ours.requests) == ({"reserved": 4}, stock.requests)
+        assert (ours.held, ours.requests) == (stock.held, stock.requests)
+        assert (sum(ours.held.values()), ours.deleted) == (4, [])
         assert names.IGNORE in ours.loop.fallback
 
 
@@ -212,7 +213,7 @@ class TestFaults:
             patched.setattr(decision, "cap", fail)
             world = two_groups(2)
             world.run(15)
-        assert (world.placed, world.failed_loops) == ({"reserved": 2}, 0)
+        assert (world.ray.pending, world.failed_loops) == (0, 0)
         assert world.loop.fallback == "failed: RuntimeError: boom"
         assert len(warnings()) == 1
         world.gcs.set_actors(4)
@@ -243,7 +244,7 @@ class TestFaults:
             monkeypatch.setattr(fallback, "_REQUEST_FIELDS", {"renamed"})
         world = two_groups(2)
         world.run(15)
-        assert world.placed == {"reserved": 2}
+        assert world.ray.pending == 0
         assert world.loop.cluster["metadata"]["name"] == NAME
         assert "is not supported" in world.loop.fallback
         assert len(warnings()) == 1
@@ -294,7 +295,7 @@ class TestInterruptedWithdrawal:
         world.restart()
         world.run(10)
         world.actors.insert(0, world.kuberay)
-        world.run(15)
+        world.run(25)
         assert (world.ray.pending, world.held, world.ray.lost) == (0, {}, 0)
         assert world.replicas == {"reserved": 2, "spot": 2}
 

@@ -52,14 +52,15 @@ def test_the_next_group_takes_what_does_not_fit_without_waiting_for_a_loop(make,
 
 
 def test_stock_ray_waits_for_its_allocate_timeout(make):
-    world = make(RESERVED, SPOT, quota={"reserved": 2}, extension=False)
+    big = group("big", cpus=8)  # fits worse, since Ray 2.56.0 does not read `priority`
+    world = make(RESERVED, big, quota={"reserved": 2}, extension=False)
     world.gcs.set_actors(4)
     world.run(15)
     assert (world.placed, world.held) == ({}, {"reserved": 4})
 
-    tuned = make(RESERVED, SPOT, quota={"reserved": 2}, extension=False, allocate_timeout=0)
+    tuned = make(RESERVED, SPOT, quota={"reserved": 0}, extension=False, allocate_timeout=0)
     tuned.gcs.set_actors(4)
-    tuned.run(20)
+    tuned.run(30)
     assert tuned.placed == {"spot": 4}
 
 

@@ -97,7 +97,7 @@ def _with_ghosts(specs: Any, ghosts: Mapping[str, Ghost]) -> Any:
 
 
 def _round_up(launches: Sequence[Any], request: Any, caps: Sequence[Cap]) -> None:
-    """Ray's provider rounds down to whole replicas, and would wait for ever for the odd rest of a fallback."""
+    """Ray's provider rounds down to whole replicas, and would wait in vain for a fallback's odd rest."""
     groups = {each.group.name: each for each in caps}
     for launch in launches:
         if capped := groups.get(launch.instance_type):
