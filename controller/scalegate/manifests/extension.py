@@ -1,6 +1,7 @@
 """Turning the extension on and off in one RayCluster, RayJob or RayService, given as a plain dict."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ Warn = Callable[[str], object]
 ADDED = "scalegate.dev/added-by-enable"
 
 _V2_VARIABLE = "RAY_enable_autoscaler_v2"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HEAD_POD = ("headGroupSpec", "template", "spec")
 
 
@@ -194,7 +196,7 @@ def _field_priorities(obj: Object) -> dict[str, int]:
 
 def _save_priorities(obj: Object, warn: Warn) -> list[str]:
     saved = parse_priorities(annotations(obj).get(names.PRIORITIES))
-    priorities = saved | _field_priorities(obj)
+    priorities = (saved | _field_priorities(obj)) or _applied_priorities(obj)
     groups = {group["groupName"] for group in worker_groups(as_cluster(obj))}
     for name in sorted(saved.keys() - groups):
         warn(f"{names.PRIORITIES} names {shown(name)}, which is no worker group; correct or remove it")
@@ -205,6 +207,16 @@ def _save_priorities(obj: Object, warn: Warn) -> list[str]:
         return []
     _annotate(obj, names.PRIORITIES, format_priorities(priorities))
     return [names.PRIORITIES]
+
+
+def _applied_priorities(obj: Object) -> dict[str, int]:
+    """Kueue has erased a running cluster's priorities, but `kubectl apply` left a copy of the user's file."""
+    try:
+        applied = {**json.loads(annotations(obj)[_LAST_APPLIED]), "kind": obj["kind"]}
+        check_fields(applied)
+        return _field_priorities(applied)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
 
 
 def _forget_priorities(obj: Object) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from scalegate.contract.fields import dig, shown
 from scalegate.errors import UserError
-from scalegate.manifests.syntax import Budget, Node, TextError, parse_json, parse_yaml
+from scalegate.manifests.syntax import Budget, Node, TextError, check_size, parse_json, parse_yaml
 
 Object = dict[str, Any]
 
@@ -131,12 +131,13 @@ def parse_documents(text: str, name: str, budget: Budget | None = None) -> list[
     starts = sorted({0, len(text), *(match.start() for match in _SEPARATOR.finditer(text))})
     documents: list[Document] = []
     budget, line = budget or Budget(), 1
-    for start, end in itertools.pairwise(starts):
-        try:
+    try:
+        check_size(text, budget)
+        for start, end in itertools.pairwise(starts):
             documents += _parse(text[start:end], name, line, budget)
-        except TextError as error:
-            raise UserError(f"{name}:{line + error.line}: {error}") from None
-        line += text.count("\n", start, end)
+            line += text.count("\n", start, end)
+    except TextError as error:
+        raise UserError(f"{name}:{line + error.line}: {error}") from None
     return documents
 
 

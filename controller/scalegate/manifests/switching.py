@@ -61,6 +61,8 @@ def enable_documents(
     for reason in skipped:
         warn(f"left unchanged: {reason}")
     warn("a cluster that is already running gets the extension only with a new head pod")
+    if any(_is_file_of_cluster(manifest.obj) for manifest in enabled):
+        warn("for a running cluster pass its `kubectl get -o yaml`: this file would reset its replicas")
     return text
 
 
@@ -81,6 +83,10 @@ def disable_documents(documents: Sequence[Document], warn: Warn) -> str:
     text = _render(documents, replace, warn)
     warn("a cluster that is already running keeps the extension until it has a new head pod")
     return text
+
+
+def _is_file_of_cluster(obj: Object) -> bool:
+    return obj["kind"] == "RayCluster" and not dig(obj, "metadata", "uid")
 
 
 def _about(manifest: Manifest, warn: Warn) -> Warn:

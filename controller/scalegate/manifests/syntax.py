@@ -29,6 +29,14 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
+_MENDS = [  # by what stands near a syntax error
+    ("\t", "indent with spaces, not tabs"),
+    ("\xa0", "replace the no-break space, which web pages paste, with a plain one"),
+    ("^```", "remove the Markdown fence"),
+    (r"^\s*//", "remove the // comment"),
+    (r"\{\{", "render the template first"),
+    ("", "check the indentation, colons and quotes"),
+]
 _SPACE = re.compile(r"\s*")
 
 
@@ -63,6 +71,12 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
 
+def check_size(text: str, budget: Budget) -> None:
+    """Counts the values roughly, to refuse at once what parsing would refuse only after many seconds."""
+    if max(text.count("\n"), text.count(","), 2 * text.count(": ")) > budget.values:
+        raise TextError(0, _TOO_MANY)
+
+
 def parse_yaml(text: str, budget: Budget | None = None, node_depth: int = MAX_DEPTH) -> Node | None:
     """One document, or None if there are only comments. Below `node_depth` only values are kept."""
     loader = _LOADER(text)
@@ -89,12 +103,8 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> TextError:
     line = mark.line if mark else 0
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first
         return TextError(line, _TOO_DEEP)
-    content = "".join(text.split("\n", line + 1)[line : line + 1])
-    mend = "check the indentation, colons and quotes"
-    if "\t" in content:
-        mend = "indent with spaces, not tabs"
-    elif "{{" in content:
-        mend = "render the template first"
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 2) : line + 1])
+    mend = next(mend for sign, mend in _MENDS if re.search(sign, nearby, re.MULTILINE))
     return TextError(line, f"not valid YAML ({error.problem} {error.context or ''}".rstrip() + f"); {mend}")
 
 

@@ -8,7 +8,7 @@ from scalegate.contract.idle import IdleSetting, idle_setting
 from scalegate.manifests.command import SCRIPT, START_VARIABLE
 from scalegate.manifests.extension import Unsuitable, disable, enable
 from scalegate.manifests.ray_objects import as_cluster
-from tests.support.manifests import ray_object
+from tests.support.manifests import as_json, ray_object
 
 START = f"${START_VARIABLE}"
 
@@ -84,6 +84,15 @@ def test_an_older_script_is_replaced():
 )
 def test_a_non_zero_priority_wins(obj, saved):
     assert annotations(enable(obj)).get(names.PRIORITIES) == saved
+
+
+@pytest.mark.parametrize(
+    ("applied", "saved"), [(as_json(ray_object()), "reserved=10,spot=1"), ("[]", None), ("{", None)]
+)
+def test_erased_priorities_come_from_the_last_apply(applied, saved):
+    live = with_priorities(0, 0)
+    live["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": applied}
+    assert annotations(enable(live)).get(names.PRIORITIES) == saved
 
 
 def test_disable_keeps_the_only_copy_of_a_priority():

@@ -87,6 +87,9 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n
 MISTAKES = {
     "indentation": (f"{HEAD}---\n{HEAD}a: 1\n b: 2\n", "x:7: not valid YAML"),
     "tab": (f"{HEAD}a:\n\tb: 1\n", "x:4: .*not tabs"),
+    "no-break space": ("a:\xa0b\nc: d\n", "x:2: .*no-break space"),
+    "Markdown": (f"```yaml\n{HEAD}```\n", "x:1: .*Markdown fence"),
+    "JSON comment": (f"// mine\n{as_json(A)}", "remove the // comment"),
     "open quote": (f'{HEAD}a: "b\nc: d\n', "x:3: not valid YAML"),
     "template": (f"{HEAD}a: {{{{ .Values.a }}}}\n", "x:3: .*render the template"),
     "JSON": ('{"kind": "Thing",\n"a": 1\n"b": 2}', "x:3: not valid JSON"),
@@ -111,6 +114,7 @@ MISTAKES = {
     "deep by aliases": (f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}", "more than 100 levels"),
     "deep JSON": ('{"a":' * 200 + "1" + "}" * 200, "more than 100 levels"),
     "very deep JSON": ('{"a":' * 10**5, "more than 100 levels"),
+    "endless values": ("- a\n" * 4_000_001, "x:1: .*more than 4,000,000 values"),
     "endless documents": ("---\n" * 200_000, "more than 100,000 documents"),
 }
 
@@ -135,7 +139,7 @@ def test_size_limits(tmp_path):
     with pytest.raises(UserError, match="larger than 64 MiB"):
         read_manifests([tmp_path / "big"])
     with pytest.raises(UserError, match="more than 4,000,000 values"):
-        parse_documents(BOTH, "x", Budget(values=15))
+        parse_documents(BOTH, "x", Budget(values=20))
 
 
 def test_thousands_of_objects():
