@@ -22,7 +22,7 @@ class PatchName(StrEnum):
 
 Names = Annotated[
     list[PatchName] | None,
-    typer.Argument(metavar="[PATCH]...", help="scale-gate or idle-termination. Default: both."),
+    typer.Argument(metavar="PATCH", help="scale-gate or idle-termination. Default: both."),
 ]
 
 
