@@ -24,7 +24,7 @@ def test_a_withdrawal_keeps_a_gate_that_arrives_with_a_reordering_just_before_it
 
     def meddle(method):
         patches.extend([method] * (method == "PATCH"))
-        if method == "PATCH" and len(patches) == 3:  # after the two launches
+        if method == "PATCH" and len(patches) == 2:
             reserved, spot = scene.cluster()["spec"]["workerGroupSpecs"]
             reserved["scaleStrategy"] = {"scaleGate": [{"type": FOREIGN}]}
             scene.patch(RAY_CLUSTER, name, {"spec": {"workerGroupSpecs": [spot, reserved]}})
@@ -38,7 +38,7 @@ def test_a_withdrawal_keeps_a_gate_that_arrives_with_a_reordering_just_before_it
         scene.wait_for(lambda: ray.snapshot().pending == 0 and not scene.gated(), "the fallback")
     assert list(scene.replicas().items()) == [("spot", 2), ("reserved", 2)]
     assert scene.scale_gates() == {"reserved": (FOREIGN,)}
-    assert len(patches) == 4  # the third was refused, and sent again
+    assert len(patches) == 3  # the second was refused, and sent again
 
 
 def test_stock_and_extended_stand_ins_run_side_by_side(scene):

@@ -81,6 +81,15 @@ class Cap:
         return frozenset(ids)
 
     @property
+    def working(self) -> frozenset[str]:
+        """All hosts of the replicas with work.
+
+        Ray scales idle hosts down one by one, and KubeRay then deletes their whole replica. Fallback leaves
+        idle hosts beside busy ones: it rounds up, and a host can be admitted after its demand has moved.
+        """
+        return frozenset(one.id for each in self.settled if each.has(Stage.BUSY) for one in each.workers)
+
+    @property
     def max_workers(self) -> int | None:
         """The limit on the workers that are not hidden. It is never below their number."""
         if self.replicas is None:
@@ -88,6 +97,12 @@ class Cap:
         kept = sum(len(replica.workers) for replica in self.settled + self.pending)
         allowed = max(self.group.allow or 0, self.group.min_replicas) * self.group.hosts
         return len(self.group.workers) - len(self.hidden) + max(0, allowed - kept)
+
+    def whole_launch(self, workers: int, max_workers: int) -> int:
+        """Rounds a launch up to whole replicas. Ray's provider rounds down, and then waits for the rest."""
+        limit = max_workers if self.max_workers is None else min(max_workers, self.max_workers)
+        room = limit - len(self.group.workers) + len(self.hidden)
+        return max(workers, min(room, workers + -workers % self.group.hosts))
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,10 +61,13 @@ class Lookout:
         self._follow_up = min(2 * (self._follow_up or _EAGER_PACE / 2), 3600) if unfinished else None
 
     def launched(self, groups: Iterable[str]) -> None:
-        self._groups.update(groups)
-        self._start()
+        if self._gates is not None:
+            self._groups.update(groups)
+            self._start()
 
     def stand_down(self) -> None:
+        """Until the next plan, since nothing would act on a gate."""
+        self._gates = None
         self._groups = set()
         self._follow_up = None
 

@@ -18,7 +18,6 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from scalegate.autoscaler.api import JSON_PATCH
-from scalegate.autoscaler.pods import pods_path
 from scalegate.experiment.standin_gcs import Gcs, Snapshot
 from scalegate.experiment.standin_loop import Loop
 from scalegate.kube.client import ApiError, Client
@@ -134,7 +133,7 @@ class StandIn:
     def _sync(self) -> None:
         with self._syncing:  # an older list must not follow a newer one: a dead node stays dead
             cluster = self._api.get(f"rayclusters/{self._name}")
-            self.gcs.sync(cluster, self._api.get(pods_path(self._name))["items"])
+            self.gcs.sync(cluster, self._api.get(f"pods?labelSelector=ray.io/cluster={self._name}")["items"])
 
     def _run(self, loop: Loop) -> None:
         with contextlib.suppress(_Stopped):

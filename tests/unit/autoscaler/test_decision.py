@@ -45,6 +45,19 @@ def test_cap(given, replicas, workers, hidden):
     assert (capped.replicas, capped.max_workers, capped.hidden) == (replicas, workers, set(hidden.split()))
 
 
+@pytest.mark.parametrize(
+    ("given", "asked", "want"),
+    [
+        (group("b"), 3, 3),
+        (group("", hosts=4), 1, 4),
+        (group("", hosts=4), 5, 8),
+        (group("b", 1, hosts=2), 1, 1),
+    ],
+)
+def test_launches_are_whole_replicas_within_the_cap(given, asked, want):
+    assert cap(given).whole_launch(asked, max_workers=8) == want
+
+
 def test_hosts_without_a_replica_label_are_paired_by_stage():
     workers = tuple(Worker(str(n), STAGES[letter]) for n, letter in enumerate("hbhb"))
     assert cap(Group("a", workers, allow=0, hosts=2)).hidden == {"0", "2"}

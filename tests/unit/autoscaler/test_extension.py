@@ -35,13 +35,12 @@ def refused(**options):
     return world
 
 
-def once(world, action, when=lambda payload: "workersToDelete" in str(payload)):
-    """Runs `action` between the read and the write of the first withdrawal."""
+def once(world, action):
+    """Runs `action` between the read and the write of the next patch."""
 
     def before(payload):
-        if when(payload):
-            world.before_patch = lambda payload: None
-            action()
+        world.before_patch = lambda payload: None
+        action()
 
     world.before_patch = before
 
@@ -147,12 +146,17 @@ class TestPatches:
         assert world.replicas == {"reserved": 2, "spot": 2}
         assert FOREIGN in gate_names(world.groups["reserved"])
 
-    @pytest.mark.parametrize("patch", ["launch", "withdrawal"])
-    def test_they_follow_reordered_groups(self, patch):
-        world = refused(quota={"reserved": 2})
+    def test_one_request_withdraws_and_launches(self):
+        world = refused()
+        world.requests.clear()
+        world.update()
+        assert world.replicas == {"reserved": 2, "spot": 2}
+        assert [method for method, _ in world.requests].count("PATCH") == 1
+
+    def test_they_follow_reordered_groups(self):
+        world = refused()
         world.gcs.set_actors(5)
-        reorder = lambda: world.cluster["spec"]["workerGroupSpecs"].reverse()  # noqa: E731
-        once(world, reorder, lambda payload: ("workersToDelete" in str(payload)) == (patch == "withdrawal"))
+        once(world, world.cluster["spec"]["workerGroupSpecs"].reverse)
         world.update()
         assert list(world.replicas.items()) == [("spot", 3), ("reserved", 2)]
         assert not world.groups["spot"]["scaleStrategy"]
@@ -269,22 +273,26 @@ class TestFaults:
         assert reports == [(None, "active", None)]
 
 
-def unavailable():
-    raise HttpError(503)
+def update_without_writes(world):
+    def unavailable(payload):
+        raise HttpError(503)
+
+    usual, world.before_patch = world.before_patch, unavailable
+    world.update()
+    world.before_patch = usual
 
 
 @pytest.mark.parametrize("elastic", [True, False], ids=["elastic", "pods"])
 class TestInterruptedWithdrawal:
     @pytest.mark.parametrize("restart", [True, False], ids=["restart", "same process"])
-    def test_after_the_launch_but_before_the_withdrawal(self, elastic, restart):
+    def test_a_withdrawal_that_failed_is_sent_again(self, elastic, restart):
         world = refused(elastic=elastic)
-        once(world, unavailable)
-        world.update()
+        update_without_writes(world)
         world.sleep(1)
-        assert world.replicas == {"reserved": 4, "spot": 2}
+        assert world.replicas == {"reserved": 4}
         if restart:
             world.restart()
-        world.run(10)
+        world.run(15)
         assert world.placed == world.replicas == {"reserved": 2, "spot": 2}
 
     def test_a_restart_before_kuberay_has_acted(self, elastic):
@@ -301,8 +309,7 @@ class TestInterruptedWithdrawal:
 
     def test_pods_admitted_after_a_failed_withdrawal_are_kept(self, elastic):
         world = refused(elastic=elastic)
-        once(world, unavailable)
-        world.update()
+        update_without_writes(world)
         world.quota["reserved"] = 4
         world.gcs.set_actors(6)
         world.sleep(1)

@@ -380,6 +380,15 @@ class TestMultiHost:
         world.run(15)
         assert (world.placed, world.deleted) == ({"pairs": 1}, [])
 
-    def test_an_odd_rest_gets_a_whole_replica(self, make):
-        world = make(RESERVED, group("pairs", numOfHosts=2), quota={"reserved": 1})
+    def test_one_actor_opens_a_whole_replica_of_the_preferred_group(self, make):
+        assert running(make(self.PAIRS, SPOT), 1).ray.nodes == {"pairs": 2}
+
+    def test_an_odd_rest_gets_a_whole_replica_whose_idle_host_does_not_end_the_busy_one(self, make):
+        options = {"idleTimeoutSeconds": 1}
+        world = make(RESERVED, group("pairs", numOfHosts=2), quota={"reserved": 1}, options=options)
         assert running(world, 4).replicas == {"reserved": 1, "pairs": 2}
+        world.run(90, interval=15)  # past the lifting of the gate
+        assert (world.placed, world.gates) == ({"reserved": 1, "pairs": 3}, {})
+        world.gcs.set_actors(0)
+        world.run(15)
+        assert world.replicas == {}

@@ -26,7 +26,6 @@ def schedule_capped(
     )
 
     launches = [each for each in now.reply.to_launch if each.instance_type not in now.ghosts]
-    _round_up(launches, now.request, caps)
     # An idle node that a waiting gang will need stays, as it does without a gate.
     ended = {each.instance_id for each in whole.reply.to_terminate}
     # Ray cancels infeasible work by shape, so reporting what exceeds maxReplicas would end the rest too.
@@ -94,17 +93,6 @@ def _with_ghosts(specs: Any, ghosts: Mapping[str, Ghost]) -> Any:
         return specs
     extra = {name: specs.groups[ghost.group] for name, ghost in ghosts.items() if ghost.group in specs.groups}
     return replace(specs, groups=specs.groups | extra)
-
-
-def _round_up(launches: Sequence[Any], request: Any, caps: Sequence[Cap]) -> None:
-    """Ray's provider rounds down to whole replicas, and would wait in vain for a fallback's odd rest."""
-    groups = {each.group.name: each for each in caps}
-    for launch in launches:
-        if capped := groups.get(launch.instance_type):
-            present = len(capped.group.workers) - len(capped.hidden)
-            room = request.node_type_configs[launch.instance_type].max_worker_nodes - present
-            whole = launch.count + -launch.count % capped.group.hosts
-            launch.count = max(launch.count, min(whole, room))
 
 
 def _ghost_nodes(placement: Placement) -> list[tuple[Ghost, Any]]:

@@ -1,7 +1,7 @@
-"""Ray's KubeRay provider, made to launch and withdraw in one loop.
+"""Ray's KubeRay provider, made to withdraw and launch in one request.
 
-It refuses every request while a `workersToDelete` entry still has its pod. So the launch goes first and the
-withdrawal last, which also keeps Kueue from admitting the trimmed half of a gang before it sees the other.
+It refuses every request while a `workersToDelete` entry still has its pod, so a launch that followed the
+withdrawal would have to wait. Kueue would meanwhile admit the trimmed half of a gang without the other.
 """
 
 import uuid
@@ -13,7 +13,7 @@ from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.lookout import Lookout
 from scalegate.autoscaler.pods import pods_path, worker_pods, workers_to_delete
-from scalegate.contract.fields import is_ignored, worker_groups
+from scalegate.contract.fields import worker_groups
 
 _DELETION_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8)
 
@@ -23,29 +23,37 @@ class Provider:
         self.api = ProviderApi(stock._k8s_api_client, name, warnings)
         self._stock = stock
         self._launch, self._terminate, self._list = stock.launch, stock.terminate, stock.get_non_terminated
+        self._plan = stock._initialize_scale_request
         self._name = name
         self._lookout = lookout
         self._clock = clock
         self._warnings = warnings
-        self._withdrawn: list[frozenset[str]] = []  # the pods of each replica, until they are gone
-        self._deferred: list[str] | None = None
+        self._withdrawn: set[frozenset[str]] = set()  # the pods of each replica, until they are gone
+        self._deferred: list[str] | None = None  # pods to delete, in a loop that withdraws
 
     def install(self) -> None:
         # On the object itself: Ray's subscribers hold it already, and the reconciler checks its class.
         stock = self._stock
         stock._k8s_api_client = self.api
         stock.launch, stock.terminate, stock.get_non_terminated = self.launch, self.terminate, self.instances
+        stock._initialize_scale_request = self._plan_with_withdrawals
 
     def withdrawing(self, replicas: Iterable[Sequence[str]]) -> None:
-        if pods := [frozenset(replica) for replica in replicas]:
-            self._withdrawn += pods
+        if pods := {frozenset(replica) for replica in replicas}:
+            self._withdrawn |= pods
             self._deferred = []
 
     def launch(self, shape: Mapping[str, int], request_id: str) -> None:
         self._await_deletions()
         self._launch(shape=shape, request_id=request_id)
-        if not is_ignored(self.api.cluster):
-            self._lookout.launched(shape)
+        if self._deferred:
+            sent = self._listed()
+            self._deferred = [name for name in self._deferred if name not in sent]
+        self._lookout.launched(shape)
+
+    def _plan_with_withdrawals(self, to_launch: Mapping[str, int], to_delete_instances: list[str]) -> Any:
+        pods = dict.fromkeys([*to_delete_instances, *(self._deferred or [])])
+        return self._plan(to_launch=to_launch, to_delete_instances=list(pods))
 
     def terminate(self, ids: Sequence[str], request_id: str) -> None:
         if self._deferred is not None:
@@ -55,7 +63,7 @@ class Provider:
         self._terminate(ids=ids, request_id=request_id)
 
     def flush(self) -> None:
-        """Ends the loop."""
+        """Ends the loop, with the deletions that no launch has taken along."""
         ids, self._deferred = self._deferred, None
         if ids:
             self.terminate(list(dict.fromkeys(ids)), str(uuid.uuid4()))
@@ -82,7 +90,7 @@ class Provider:
             for replica in alive
             if not replica & listed and not any(pods[name].gates for name in replica & pods.keys())
         ]
-        self._withdrawn = [replica for replica in alive if replica not in admitted]
+        self._withdrawn = set(alive).difference(admitted)
         return frozenset().union(*admitted)
 
     def _listed(self) -> set[str]:

@@ -13,7 +13,7 @@ from ray.core.generated.instance_manager_pb2 import Instance as RayInstance
 from ray.core.generated.instance_manager_pb2 import TerminationRequest
 
 from scalegate.autoscaler import decision
-from scalegate.autoscaler.decision import Stage, Withdrawal
+from scalegate.autoscaler.decision import Cap, Stage, Withdrawal
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.lookout import Lookout
 from scalegate.autoscaler.observer import Instance, Observer
@@ -68,14 +68,16 @@ class Scheduler:
         api = self._provider.api
         scene = self._observer.observe(api.cluster, worker_pods(api.pod_list), _instances(request))
         caps = [decision.cap(group) for group in scene.groups]
-        if all(
-            group.allow is None and not any(one.overdue for one in group.workers) for group in scene.groups
+        withdrawn = []
+        if any(
+            group.allow is not None or any(one.overdue for one in group.workers) for group in scene.groups
         ):
-            self._lookout.planned(api.cluster, caps, [])
-            return place(self._stock, request, scene.priorities, {}).reply
+            reply, need = schedule_capped(self._quiet, request, caps, scene.priorities)
+            withdrawn = decision.withdrawals(caps, need, elastic=scene.elastic, shrunk=scene.shrunk)
+        else:
+            reply = place(self._quiet, request, scene.priorities, {}).reply
+        _keep_replicas_whole(reply, request, caps)
 
-        reply, need = schedule_capped(self._quiet, request, caps, scene.priorities)
-        withdrawn = decision.withdrawals(caps, need, elastic=scene.elastic, shrunk=scene.shrunk)
         by_id = {each.im_instance.instance_id: each.im_instance for each in request.current_instances}
         ended = [
             _termination(by_id[one.id], one.stage, each.reason) for each in withdrawn for one in each.now
@@ -104,6 +106,20 @@ class Scheduler:
                     infeasible_cluster_resource_constraints=reply.infeasible_cluster_resource_constraints,
                     cluster_resources=reply.cluster_resources,
                 )
+
+
+def _keep_replicas_whole(reply: Any, request: Any, caps: Sequence[Cap]) -> None:
+    by_name = {each.group.name: each for each in caps}
+    for launch in reply.to_launch:
+        if capped := by_name.get(launch.instance_type):
+            limit = request.node_type_configs[launch.instance_type].max_worker_nodes
+            launch.count = capped.whole_launch(launch.count, limit)
+    working = frozenset().union(*(each.working for each in caps))
+    reply.to_terminate = [
+        each
+        for each in reply.to_terminate
+        if each.cause != TerminationRequest.Cause.IDLE or each.instance_id not in working
+    ]
 
 
 def _instances(request: Any) -> Iterator[Instance]:
