@@ -168,9 +168,16 @@ class Scene(View):
                 ours = uid in [each["uid"] for each in [meta, *meta.get("ownerReferences", [])]]
                 if ours and dig(cluster, "status", "state") == "ready":
                     return str(meta["name"])
+                if ours and obj["kind"] == kinds.RAY_SERVICE.name and cluster["spec"].get("suspend"):
+                    self._resume_with_service(obj["metadata"]["name"], meta["name"])
             return None
 
         return self.wait_for(ready, f"{obj['kind']} {obj['metadata']['name']} to be ready", timeout)
+
+    def _resume_with_service(self, service: str, cluster: str) -> None:
+        """A cluster that KubeRay 1.8 makes before Kueue has admitted its RayService can stay suspended."""
+        if dig(self.get(kinds.RAY_SERVICE, service), "spec", "rayClusterConfig", "suspend") is False:
+            self.patch(kinds.RAY_CLUSTER, cluster, {"spec": {"suspend": False}})
 
     def head(self, cluster: str | None = None, timeout: float = 180) -> str:
         """The name of the head pod, once it is ready."""
