@@ -21,7 +21,7 @@ DRIVER = """
         def ping(self):
             return "pong"
 
-    ray.init()
+    ray.init(log_to_driver=False)
     actors = [Worker.remote(), Worker.remote()]
     ray.wait([actor.ping.remote() for actor in actors])
     print("one runs")
