@@ -1,0 +1,164 @@
+"""RayClusters, and the one fact that is needed of a RayService."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, TypeVar
+
+from scalegate.contract import names
+from scalegate.contract.fields import MAX_INT32, FieldError, Json, is_ignored, is_true, runs_extension
+from scalegate.contract.gates import Gate, gate_names, parse_gates
+from scalegate.contract.idle import IdleSetting, idle_setting
+from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
+from scalegate.contract.status import AutoscalerStatus, parse_status
+from scalegate.model.parsing import (
+    ELASTIC_ANNOTATION,
+    QUEUE_LABEL,
+    Count,
+    Meta,
+    Name,
+    Owner,
+    at,
+    parse,
+    uid_of,
+)
+from scalegate.model.pods import PodShape, SharedShape
+
+T = TypeVar("T")
+
+PARENT_KINDS = ("RayJob", "RayService")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group:
+    name: str
+    replicas: int
+    min_replicas: int
+    max_replicas: int
+    hosts: int
+    priority: int  # the field, or else the annotation
+    shape: PodShape
+    local_queue: str  # on its template, in pod mode
+    scale_gate: tuple[str, ...]
+    has_scale_strategy: bool
+
+    @property
+    def pod_set(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cluster:
+    uid: str
+    namespace: str
+    name: str
+    # Status updates change this and nothing that a decision rests on.
+    resource_version: str = field(compare=False)
+    generation: int
+    created: float
+    deleting: bool
+    parent: Owner | None  # its RayJob or RayService
+    local_queue: str  # on the cluster itself, in elastic mode
+    elastic: bool
+    suspended: bool
+    ignored: bool
+    groups: tuple[Group, ...]
+    gates: Mapping[str, Gate]
+    marks: Mapping[str, str] | None  # our annotations as stored; None when it has no annotations at all
+    unsaved_priorities: str  # what the annotation should become before Kueue erases the fields
+    runs_extension: bool
+    autoscaler: AutoscalerStatus | None
+    idle: IdleSetting | None
+    problems: tuple[str, ...]  # bad values, each read as if absent
+
+    def mark(self, key: str) -> str | None:
+        return (self.marks or {}).get(key)
+
+    @property
+    def idle_expired(self) -> bool:
+        return is_true(self.mark(names.IDLE_EXPIRED))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service:
+    uid: Annotated[str, at("metadata.uid", "metadata.name")]
+    active_cluster: Annotated[str, at("status.activeServiceStatus.rayClusterName")] = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Group:
+    name: Annotated[Name, at("groupName")]
+    replicas: Count = 0
+    min_replicas: Annotated[Count, at("minReplicas")] = 0
+    max_replicas: Annotated[Count, at("maxReplicas")] = MAX_INT32
+    hosts: Annotated[Count, at("numOfHosts")] = 1
+    priority: int = 0
+    shape: Annotated[SharedShape, at("template.spec")] = PodShape()
+    labels: Annotated[dict[str, str], at("template.metadata.labels")] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Cluster(Meta):
+    resource_version: Annotated[str, at("metadata.resourceVersion")] = ""
+    suspended: Annotated[bool, at("spec.suspend")] = False
+    groups: Annotated[tuple[_Group, ...], at("spec.workerGroupSpecs")] = ()
+
+
+_MARKS = (names.GATES, names.PRIORITIES, names.AUTOSCALER, names.IDLE_EXPIRED)
+
+
+def parse_cluster(obj: Json) -> Cluster:
+    wire = parse(_Cluster, obj)
+    problems: list[str] = []
+
+    def lenient(read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except FieldError as error:
+            problems.append(str(error))
+            return None
+
+    saved = lenient(lambda: parse_priorities(wire.annotation(names.PRIORITIES)))
+    priorities = (saved or {}) | field_priorities(obj)
+    status = wire.annotation(names.AUTOSCALER)
+    marks = {key: value for key in _MARKS if (value := wire.annotation(key)) is not None}
+    return Cluster(
+        uid=uid_of(obj),
+        namespace=wire.namespace,
+        name=wire.name,
+        resource_version=wire.resource_version,
+        generation=wire.generation,
+        created=wire.created,
+        deleting=wire.deleted is not None,
+        parent=next((owner for owner in wire.owners if owner.kind in PARENT_KINDS), None),
+        local_queue=wire.label(QUEUE_LABEL),
+        elastic=is_true(wire.annotation(ELASTIC_ANNOTATION)),
+        suspended=wire.suspended,
+        ignored=is_ignored(obj),
+        groups=tuple(
+            _group(group, obj["spec"]["workerGroupSpecs"][index], priorities)
+            for index, group in enumerate(wire.groups)
+        ),
+        gates=lenient(lambda: parse_gates(wire.annotation(names.GATES))) or {},
+        marks=marks if wire.annotations else None,
+        # A malformed annotation is the user's to mend, so it is never written over.
+        unsaved_priorities=format_priorities(priorities) if saved not in (None, priorities) else "",
+        runs_extension=runs_extension(obj),
+        autoscaler=None if status is None else lenient(lambda: parse_status(status)),
+        idle=lenient(lambda: idle_setting(obj)),
+        problems=tuple(problems),
+    )
+
+
+def _group(wire: _Group, raw: Json, priorities: Mapping[str, int]) -> Group:
+    return Group(
+        name=wire.name,
+        replicas=wire.replicas,
+        min_replicas=wire.min_replicas,
+        max_replicas=wire.max_replicas,
+        hosts=max(1, wire.hosts),
+        priority=wire.priority or priorities.get(wire.name, 0),
+        shape=wire.shape,
+        local_queue=wire.labels.get(QUEUE_LABEL, ""),
+        scale_gate=gate_names(raw),
+        has_scale_strategy=raw.get("scaleStrategy") is not None,
+    )

@@ -1,0 +1,96 @@
+"""Ray's pods, and the parts of a pod spec that decide its cost and its flavors."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from scalegate.contract.fields import Json
+from scalegate.model.parsing import LabelPairs, Meta, NanoPairs, at, parse, uid_of
+
+RAY_POD_SELECTOR = "ray.io/is-ray-node=yes"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Container:
+    requests: Annotated[NanoPairs, at("resources.requests")] = ()
+    limits: Annotated[NanoPairs, at("resources.limits")] = ()
+    restart_policy: Annotated[str, at("restartPolicy")] = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Toleration:
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Requirement:
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Term:
+    requirements: Annotated[tuple[Requirement, ...], at("matchExpressions")] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PodShape:
+    containers: tuple[Container, ...] = ()
+    init_containers: Annotated[tuple[Container, ...], at("initContainers")] = ()
+    pod_requests: Annotated[NanoPairs, at("resources.requests")] = ()
+    pod_limits: Annotated[NanoPairs, at("resources.limits")] = ()
+    overhead: NanoPairs = ()
+    runtime_class: Annotated[str, at("runtimeClassName")] = ""
+    node_selector: Annotated[LabelPairs, at("nodeSelector")] = ()
+    affinity: Annotated[
+        tuple[Term, ...],
+        at("affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"),
+    ] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+@lru_cache(maxsize=4096)
+def _shared(shape: PodShape) -> PodShape:
+    """A fleet has many pods and few shapes, so equal shapes are kept once."""
+    return shape
+
+
+SharedShape = Annotated[PodShape, AfterValidator(_shared)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    uid: str
+    namespace: str
+    cluster: str
+    cluster_uid: str  # empty when the pod has no owner
+    group: str  # empty for the head
+    gated: bool
+    leaving: bool
+    kuberay_version: str  # KubeRay stamps it on the head
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Pod(Meta):
+    gates: Annotated[list[Any] | None, at("spec.schedulingGates")] = None
+    phase: Annotated[str, at("status.phase")] = ""
+
+
+def parse_pod(obj: Json) -> Pod:
+    pod = parse(_Pod, obj)
+    return Pod(
+        uid=uid_of(obj),
+        namespace=pod.namespace,
+        cluster=pod.label("ray.io/cluster"),
+        cluster_uid=pod.owner.uid if pod.owner else "",
+        group="" if pod.label("ray.io/node-type") == "head" else pod.label("ray.io/group"),
+        gated=bool(pod.gates),
+        leaving=pod.deleted is not None or pod.phase in ("Succeeded", "Failed"),
+        kuberay_version=pod.annotation("ray.io/kuberay-version") or "",
+    )

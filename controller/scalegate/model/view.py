@@ -1,0 +1,168 @@
+"""Everything known of a Kubernetes cluster, from watches, lists or files, and how it hangs together."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from scalegate.contract.fields import Json
+from scalegate.model.clusters import Cluster, Service, parse_cluster
+from scalegate.model.defaults import KueueConfig, LimitRange, RuntimeClass
+from scalegate.model.parsing import Key, parse, uid_of
+from scalegate.model.pods import Pod, parse_pod
+from scalegate.model.queues import (
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    LocalQueue,
+    Usage,
+    parse_cluster_queue,
+    parse_cohort,
+)
+from scalegate.model.table import Table
+from scalegate.model.workloads import Workload, parse_workload
+
+PARSERS: dict[str, Callable[[Json], object]] = {
+    "RayCluster": parse_cluster,
+    "RayService": partial(parse, Service),
+    "Pod": parse_pod,
+    "Workload": parse_workload,
+    "LocalQueue": partial(parse, LocalQueue),
+    "ClusterQueue": parse_cluster_queue,
+    "Cohort": parse_cohort,
+    "ResourceFlavor": partial(parse, Flavor),
+    "LimitRange": partial(parse, LimitRange),
+    "RuntimeClass": partial(parse, RuntimeClass),
+}
+
+
+class View:
+    """Decisions only read it, and nothing changes it while one is made."""
+
+    def __init__(self, config: KueueConfig | None = None) -> None:
+        self.config = config  # None when Kueue's configuration is unknown
+        self._tables: dict[str, Table[Any]] = {kind: Table() for kind in PARSERS}
+        self._usage: dict[str, Usage] = {}
+
+        self.clusters: Table[Cluster] = self._tables["RayCluster"]
+        self.cluster_named = self.clusters.index(lambda c: (c.namespace, c.name))
+        self.children_of = self.clusters.index(lambda c: c.parent and c.parent.uid)
+        self.services: Table[Service] = self._tables["RayService"]
+
+        self.pods: Table[Pod] = self._tables["Pod"]
+        self._pods_of = self.pods.index(lambda p: (p.namespace, p.cluster))
+        self.heads_by_kuberay = self.pods.index(lambda p: p.kuberay_version)
+
+        self.workloads: Table[Workload] = self._tables["Workload"]
+        self.owned_by = self.workloads.index(lambda w: w.owner_uid)
+        self.pending_in = self.workloads.index(lambda w: w.pending and w.local_queue)
+        self._reserved_in = self.workloads.index(lambda w: w.reserved_in)
+
+        self.local_queues: Table[LocalQueue] = self._tables["LocalQueue"]
+        self.local_queue_named = self.local_queues.index(lambda q: (q.namespace, q.name))
+        self.feeding = self.local_queues.index(lambda q: q.cluster_queue)
+
+        self.queues: Table[ClusterQueue] = self._tables["ClusterQueue"]
+        self.queue_named = self.queues.index(lambda q: q.name)
+        self.queues_in = self.queues.index(lambda q: q.parent)
+        self.cohorts: Table[Cohort] = self._tables["Cohort"]
+        self._cohort_named = self.cohorts.index(lambda c: c.name)
+        self.cohorts_in = self.cohorts.index(lambda c: c.parent)
+
+        flavors: Table[Flavor] = self._tables["ResourceFlavor"]
+        self.flavor_named = flavors.index(lambda f: f.name)
+        limit_ranges: Table[LimitRange] = self._tables["LimitRange"]
+        self.limit_ranges_in = limit_ranges.index(lambda r: r.namespace)
+        runtime_classes: Table[RuntimeClass] = self._tables["RuntimeClass"]
+        self.runtime_class_named = runtime_classes.index(lambda r: r.name)
+
+    def add(self, obj: Json) -> None:
+        """Takes in an API object. Raises a FieldError for a bad one, and passes over unknown kinds."""
+        if obj.get("kind") in PARSERS:
+            self.put(obj["kind"], uid_of(obj), PARSERS[obj["kind"]](obj))
+
+    def put(self, kind: str, uid: str, record: object) -> object:
+        """Stores a record, or with None removes it. Returns the one before."""
+        old = self._tables[kind].put(uid, record)
+        for each in old, record:
+            if isinstance(each, Workload):
+                self._usage.pop(each.reserved_in, None)
+        return old
+
+    # Clusters, pods and Workloads
+
+    def pods_of(self, cluster: Cluster) -> list[Pod]:
+        pods = self._pods_of[cluster.namespace, cluster.name]
+        return [pod for pod in pods if pod.cluster_uid in ("", cluster.uid) and not pod.leaving]
+
+    def slices_of(self, cluster: Cluster) -> list[Workload]:
+        """The Workloads that count the whole cluster, oldest first. There are none in pod mode."""
+        if cluster.parent and self._charged_child(cluster.parent.uid) is not cluster:
+            return []
+        owner = cluster.parent.uid if cluster.parent else cluster.uid
+        slices = self.owned_by[owner]
+        replaced = {each.replaces for each in slices}  # timestamps tie within a second
+        return sorted(slices, key=lambda each: (each.created, each.name not in replaced))
+
+    def pod_workloads_of(self, cluster: Cluster) -> Iterator[tuple[Pod, Workload]]:
+        return ((pod, workload) for pod in self.pods_of(cluster) for workload in self.owned_by[pod.uid])
+
+    def cluster_of(self, workload: Workload) -> Cluster | None:
+        if pod := self.pods.get(workload.owner_uid):
+            return self.cluster_named.one((pod.namespace, pod.cluster))
+        return self.clusters.get(workload.owner_uid) or self._charged_child(workload.owner_uid)
+
+    def _charged_child(self, parent_uid: str) -> Cluster | None:
+        """Kueue takes a parent's counts from one cluster. A RayService has two while it upgrades."""
+        children = [child for child in self.children_of[parent_uid] if not child.deleting]
+        service = self.services.get(parent_uid)
+        if service and service.active_cluster:
+            return next((child for child in children if child.name == service.active_cluster), None)
+        return max(children, key=lambda child: child.created, default=None)
+
+    # Queues
+
+    def queue_behind(self, local_queue: Key) -> ClusterQueue | None:
+        local = self.local_queue_named.one(local_queue)
+        return self.queue_named.one(local.cluster_queue) if local else None
+
+    def cohort(self, name: str) -> Cohort:
+        """A cohort that queues name needs no object of its own."""
+        return self._cohort_named.one(name) or Cohort(name=name, parent="", quotas={})
+
+    def ancestors(self, node: Cohort) -> list[Cohort] | None:
+        """The cohorts above a queue or cohort, nearest first. None when they form a cycle."""
+        path: dict[str, Cohort] = {}
+        while node.parent:
+            if node.parent in path:
+                return None
+            node = self.cohort(node.parent)
+            path[node.name] = node
+        return list(path.values())
+
+    def relatives(self, queue: ClusterQueue) -> list[ClusterQueue]:
+        """Every queue that shares quota with this one, itself included."""
+        ancestors = self.ancestors(queue)
+        if not ancestors:
+            return [queue]
+        names = [ancestors[-1].name]
+        for name in names:
+            names.extend(child.name for child in self.cohorts_in[name])
+        return [each for name in names for each in self.queues_in[name]]
+
+    def holders(self, queue: str) -> list[Workload]:
+        """The Workloads in view that hold quota in a queue."""
+        reserved = self._reserved_in[queue]
+        # A slice and the one that it replaces are both reserved for a moment.
+        replaced = {(each.namespace, each.replaces) for each in reserved if each.replaces}
+        return [each for each in reserved if (each.namespace, each.name) not in replaced]
+
+    def usage(self, queue: str) -> Usage:
+        """The sum over `holders`."""
+        if not self._reserved_in[queue]:
+            return {}
+        if queue not in self._usage:
+            total = self._usage[queue] = {}
+            for workload in self.holders(queue):
+                for slot, amount in workload.usage().items():
+                    total[slot] = total.get(slot, 0) + amount
+        return self._usage[queue]

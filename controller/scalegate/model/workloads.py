@@ -1,0 +1,133 @@
+"""Kueue's Workloads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from scalegate.contract.fields import Json
+from scalegate.model.parsing import KUEUE, Condition, Count, Key, Meta, Name, Units, at, parse, uid_of
+from scalegate.model.pods import PodShape, SharedShape
+from scalegate.model.quantity import Resources
+from scalegate.model.queues import Usage
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PodSet:
+    name: Name = "main"
+    count: Count = 1
+    shape: Annotated[SharedShape, at("template.spec")] = PodShape()
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """The quota that one pod set holds."""
+
+    count: int
+    flavors: Mapping[str, str]  # by resource
+    cost: Resources  # of one pod; empty when it was admitted with none
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workload:
+    uid: str
+    namespace: str
+    name: str
+    owner_uid: str
+    owner_kind: str
+    owner_name: str
+    local_queue: Key
+    priority: int
+    created: float
+    generation: int = field(compare=False)
+    active: bool
+    replaces: str  # the name of the slice that it succeeds
+    pod_sets: tuple[PodSet, ...]
+    reserved_in: str  # the ClusterQueue; empty while it waits
+    holdings: Mapping[str, Holding]  # by pod set
+    verdict: Condition | None  # QuotaReserved=False; it can be older than the counts
+    requested: Mapping[str, Resources]  # Kueue's totals by pod set, as of the verdict
+    pending_checks: tuple[str, ...]
+    backing_off: bool
+
+    @property
+    def pending(self) -> bool:
+        return self.active and not self.reserved_in
+
+    def usage(self) -> Usage:
+        total: Usage = {}
+        for holding in self.holdings.values():
+            for resource, flavor in holding.flavors.items():
+                slot = flavor, resource
+                total[slot] = total.get(slot, 0) + holding.cost.get(resource, 0) * holding.count
+        return total
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Entry:
+    """An item of any of the status' lists by pod set or by admission check."""
+
+    name: Name = "main"
+    count: Count | None = None
+    flavors: dict[Name, Name] = field(default_factory=dict)
+    resources: Annotated[Units, at("resourceUsage", "resources")] = field(default_factory=dict)
+    state: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Workload(Meta):
+    queue: Annotated[Name, at("spec.queueName")] = ""
+    priority: Annotated[int, at("spec.priority")] = 0
+    active: Annotated[bool, at("spec.active")] = True
+    pod_sets: Annotated[tuple[PodSet, ...], at("spec.podSets")] = ()
+    reserved_in: Annotated[Name, at("status.admission.clusterQueue")] = ""
+    assignments: Annotated[tuple[_Entry, ...], at("status.admission.podSetAssignments")] = ()
+    reclaimable: Annotated[tuple[_Entry, ...], at("status.reclaimablePods")] = ()
+    requested: Annotated[tuple[_Entry, ...], at("status.resourceRequests")] = ()
+    checks: Annotated[tuple[_Entry, ...], at("status.admissionChecks")] = ()
+    conditions: Annotated[tuple[Condition, ...], at("status.conditions")] = ()
+
+
+def parse_workload(obj: Json) -> Workload | None:
+    """None for a finished Workload: it holds nothing and waits for nothing."""
+    wire = parse(_Workload, obj)
+    conditions = {(condition.type, condition.status): condition for condition in wire.conditions}
+    if ("Finished", "True") in conditions:
+        return None
+    owner = wire.owner
+    waiting = not wire.reserved_in
+    unchecked = not waiting and ("Admitted", "True") not in conditions
+    return Workload(
+        uid=uid_of(obj),
+        namespace=wire.namespace,
+        name=wire.name,
+        owner_uid=owner.uid if owner else "",
+        owner_kind=owner.kind if owner else "",
+        owner_name=owner.name if owner else "",
+        local_queue=(wire.namespace, wire.queue),
+        priority=wire.priority,
+        created=wire.created,
+        generation=wire.generation,
+        active=wire.active,
+        replaces=(wire.annotation(f"{KUEUE}workload-slice-replacement-for") or "").rpartition("/")[2],
+        pod_sets=wire.pod_sets,
+        reserved_in=wire.reserved_in,
+        holdings=_holdings(wire),
+        verdict=conditions.get(("QuotaReserved", "False")) if waiting else None,
+        requested={entry.name: entry.resources for entry in wire.requested if waiting},
+        pending_checks=tuple(check.name for check in wire.checks if unchecked and check.state != "Ready"),
+        backing_off=("Requeued", "False") in conditions,
+    )
+
+
+def _holdings(wire: _Workload) -> dict[str, Holding]:
+    counts = {pod_set.name: pod_set.count for pod_set in wire.pod_sets}
+    done = {entry.name: entry.count or 0 for entry in wire.reclaimable}
+    holdings = {}
+    for entry in wire.assignments:
+        wanted = counts.get(entry.name, 0)
+        admitted = wanted if entry.count is None else entry.count
+        cost = {resource: total // admitted for resource, total in entry.resources.items() if admitted}
+        # A shrink edits the spec and leaves the admission's numbers as they were.
+        count = max(0, min(admitted, wanted - done.get(entry.name, 0)))
+        holdings[entry.name] = Holding(count, entry.flavors, cost)
+    return holdings

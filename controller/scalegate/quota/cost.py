@@ -1,0 +1,104 @@
+"""What Kueue charges for one pod."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from scalegate.model.defaults import KueueConfig, Limit
+from scalegate.model.pods import Container, PodShape
+from scalegate.model.quantity import NANO, Resources, to_units
+from scalegate.model.view import View
+
+_Nanos = dict[str, int]
+_Pairs = tuple[tuple[str, int], ...]
+
+
+def pod_cost(view: View, namespace: str, shape: PodShape, *, as_pod: bool = False) -> Resources:
+    """`as_pod` is for a template in pod mode, which passes the API server's defaulting before Kueue's."""
+    ranges = sorted(view.limit_ranges_in[namespace], key=lambda each: each.name)
+    limits = tuple(limit for each in ranges for limit in each.limits if limit.type == "Container")
+    runtime = view.runtime_class_named.one(shape.runtime_class)
+    overhead = shape.overhead or (runtime.overhead if runtime else ())
+    return _cost(shape, limits, overhead, view.config, as_pod)
+
+
+@lru_cache(maxsize=4096)
+def _cost(
+    shape: PodShape, limits: tuple[Limit, ...], overhead: _Pairs, config: KueueConfig | None, as_pod: bool
+) -> Resources:
+    defaults: _Nanos = {}
+    for limit in reversed(limits):
+        # The API server fills defaultRequest in this order; a file may not have been through it.
+        defaults |= dict(limit.min + limit.max + limit.default + limit.default_request)
+
+    def requests(container: Container) -> _Nanos:
+        own_limits = dict(container.limits)
+        return (defaults | own_limits if as_pod else own_limits | defaults) | dict(container.requests)
+
+    sidecars: _Nanos = {}
+    starting: _Nanos = {}
+    for container in shape.init_containers:
+        alongside = _sum([sidecars, requests(container)])
+        starting = _max(starting, alongside)
+        if container.restart_policy == "Always":
+            sidecars = alongside
+    total = _max(starting, _sum([sidecars, *map(requests, shape.containers)]))
+
+    # The API server lets a pod-level limit stand in only for what no container requests.
+    pod_limits = {name: amount for name, amount in shape.pod_limits if not (as_pod and name in total)}
+    pod_level = pod_limits | dict(shape.pod_requests)
+    total |= {name: amount for name, amount in pod_level.items() if _is_pod_level(name)}
+    total = _configured(_sum([total, dict(overhead)]), config or KueueConfig())
+    return {name: max(0, to_units(name, amount)) for name, amount in total.items()}
+
+
+def _is_pod_level(resource: str) -> bool:
+    return resource in ("cpu", "memory") or resource.startswith("hugepages-")
+
+
+def _configured(requests: _Nanos, config: KueueConfig) -> _Nanos:
+    inputs = {
+        name: amount for name, amount in requests.items() if not name.startswith(config.excluded_prefixes)
+    }
+    rules = [rule for rule in config.transformations if rule.input in inputs]
+    replaced = {rule.input for rule in rules if rule.strategy == "Replace"}
+    outputs = _sum(
+        {
+            name: inputs[rule.input] * inputs.get(rule.multiply_by, NANO) * factor // NANO**2
+            for name, factor in rule.outputs
+        }
+        for rule in rules
+    )
+    kept = {name: amount for name, amount in inputs.items() if name not in replaced}
+    return _sum([kept, {name: max(0, amount) for name, amount in outputs.items()}])
+
+
+def _sum(parts: Iterable[_Nanos]) -> _Nanos:
+    total: _Nanos = {}
+    for part in parts:
+        for name, amount in part.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _max(a: _Nanos, b: _Nanos) -> _Nanos:
+    return {name: max(a.get(name, 0), b.get(name, 0)) for name in a | b}
+
+
+def reported_cost(
+    computed: Resources, totals: Mapping[str, int], count: int, fresh: bool
+) -> Resources | None:
+    """One pod's share of a `status.resourceRequests` entry, which shows what Kueue's configuration does.
+
+    The entry is for the count at Kueue's last attempt, and does not say which count that was. Resources
+    that the configuration left alone give it away. `fresh` is whether the verdict claims to be current.
+    """
+    if not any(totals.values()):
+        return None
+    ratios = {totals[name] / amount for name, amount in computed.items() if amount and totals.get(name)}
+    if count not in ratios and len(ratios) == 1 and (ratio := min(ratios)).is_integer():
+        count = int(ratio)
+    elif count not in ratios and not fresh:
+        return None
+    if not count or any(total % count for total in totals.values()):
+        return None
+    return {name: total // count for name, total in totals.items()}

@@ -1,0 +1,127 @@
+"""How much of each flavor and resource a queue can still get, through its cohort tree."""
+
+from dataclasses import dataclass
+
+from scalegate.model.queues import NEVER, ClusterQueue, Cohort, Quota, Slot, Usage
+from scalegate.model.view import View
+
+_NO_QUOTA = Quota()
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    """What Kueue's preemption policies compare."""
+
+    priority: int
+    created: float
+
+
+@dataclass(slots=True)
+class _Account:
+    """One slot at one node of the tree."""
+
+    total: int  # its own quota, and what its children lend
+    kept: int  # the part that it does not lend
+    borrowing_limit: int | None
+    used: int  # for a cohort, what its children use beyond what they keep
+
+
+class Ledger:
+    """The view's usage, plus whatever has been charged since. Cohorts in a cycle count as none."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._accounts: dict[tuple[bool, str, Slot], _Account] = {}
+        self._paths: dict[tuple[str, Slot], list[_Account]] = {}
+        self._victims: dict[tuple[str, str, Rank], Usage] = {}
+
+    def used(self, queue: ClusterQueue, slot: Slot) -> int:
+        return self._path(queue, slot)[0].used
+
+    def borrows(self, queue: ClusterQueue, slot: Slot, amount: int) -> bool:
+        account = self._path(queue, slot)[0]
+        return bool(queue.parent) and account.used + amount > account.total
+
+    def available(self, queue: ClusterQueue, slot: Slot) -> int:
+        """What Kueue would admit without preempting anything."""
+        return max(0, _available(self._path(queue, slot)))
+
+    def room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
+        """`available`, plus an upper bound on what Kueue could take back for a Workload of this rank."""
+        path = self._path(queue, slot)
+        freed = self._preemptible(queue, queue.policies.within_queue, rank).get(slot, 0)
+        _use(path, -freed)
+        room, unused = _available(path), path[0].total - path[0].used
+        _use(path, freed)
+        if unused > room and queue.policies.reclaim != NEVER:
+            room = min(unused, room + self._reclaimable(queue, slot, rank))
+        return max(0, room)
+
+    def charge(self, queue: ClusterQueue, usage: Usage) -> None:
+        for slot, amount in usage.items():
+            _use(self._path(queue, slot), amount)
+
+    def _reclaimable(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
+        total = 0
+        for other in self.view.relatives(queue):
+            account = self._path(other, slot)[0]
+            if other is not queue and account.used > account.total:
+                # Usage that is out of view may be of any priority.
+                victims = self._preemptible(other, queue.policies.reclaim, rank).get(slot, 0)
+                total += account.used - self.view.usage(other.name).get(slot, 0) + victims
+        return total
+
+    def _preemptible(self, queue: ClusterQueue, policy: str, rank: Rank) -> Usage:
+        if policy == NEVER:
+            return {}
+        if policy != "LowerOrNewerEqualPriority":
+            rank = Rank(rank.priority, float("inf"))
+        if (queue.name, policy, rank) not in self._victims:
+            total = self._victims[queue.name, policy, rank] = {}
+            for holder in self.view.holders(queue.name):
+                if policy == "Any" or (holder.priority, -holder.created) < (rank.priority, -rank.created):
+                    for slot, amount in holder.usage().items():
+                        total[slot] = total.get(slot, 0) + amount
+        return self._victims[queue.name, policy, rank]
+
+    def _path(self, queue: ClusterQueue, slot: Slot) -> list[_Account]:
+        """The accounts from the queue up to its root."""
+        if (queue.name, slot) not in self._paths:
+            nodes = [queue, *(self.view.ancestors(queue) or [])]
+            self._paths[queue.name, slot] = [self._account(node, slot) for node in nodes]
+        return self._paths[queue.name, slot]
+
+    def _account(self, node: Cohort, slot: Slot) -> _Account:
+        key = isinstance(node, ClusterQueue), node.name, slot
+        if key not in self._accounts:
+            quota = node.quotas.get(slot, _NO_QUOTA)
+            total = quota.nominal
+            if isinstance(node, ClusterQueue):
+                # The status lags, and the view may lack other namespaces; neither understates for long.
+                used = max(node.reserved.get(slot, 0), self.view.usage(node.name).get(slot, 0))
+            else:
+                members = [*self.view.queues_in[node.name], *self.view.cohorts_in[node.name]]
+                children = [self._account(member, slot) for member in members]
+                total += sum(child.total - child.kept for child in children)
+                used = sum(max(0, child.used - child.kept) for child in children)
+            kept = 0 if quota.lending_limit is None else max(0, total - quota.lending_limit)
+            self._accounts[key] = _Account(total, kept, quota.borrowing_limit, used)
+        return self._accounts[key]
+
+
+def _available(path: list[_Account]) -> int:
+    """Negative when more is used than there is, as after a cut in quota."""
+    available = path[-1].total - path[-1].used
+    for account in reversed(path[:-1]):
+        if account.borrowing_limit is not None:
+            from_parent = max(0, account.used - account.kept)
+            available = min(available, account.total - account.kept - from_parent + account.borrowing_limit)
+        available += max(0, account.kept - account.used)
+    return available
+
+
+def _use(path: list[_Account], amount: int) -> None:
+    for account in path:
+        before = max(0, account.used - account.kept)
+        account.used += amount
+        amount = max(0, account.used - account.kept) - before
