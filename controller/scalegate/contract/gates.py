@@ -23,6 +23,8 @@ class Gate:
     reason: str
     since: float
     retry_at: float
+    # What Kueue charged for one pod, where the template says otherwise. It outlives the refused Workload.
+    pod_cost: tuple[tuple[str, int], ...] = ()
 
     def is_stale(self, now: float) -> bool:
         return now > self.retry_at + STALE_AFTER
@@ -45,11 +47,14 @@ def _parse_gate(record: Any) -> Gate:
     allow = dig(record, "allow")
     if type(allow) is not int or not 0 <= allow <= MAX_INT32:
         raise ValueError(f"allow is {shown(allow)}, not a number of replicas")
+    cost = record.get("podCost")
+    pairs = cost.items() if isinstance(cost, dict) else ()
     return Gate(
         allow=allow,
         reason=str(record.get("reason") or QUOTA_EXCEEDED),
         since=parse_time(record.get("since")),
         retry_at=parse_time(record.get("retryAt")),
+        pod_cost=tuple(sorted((name, n) for name, n in pairs if type(n) is int and n >= 0)),
     )
 
 
@@ -61,6 +66,7 @@ def format_gates(gates: Mapping[str, Gate]) -> str | None:
             "reason": gate.reason,
             "since": format_time(gate.since),
             "retryAt": format_time(gate.retry_at),
+            **({"podCost": dict(gate.pod_cost)} if gate.pod_cost else {}),
         }
         for group, gate in gates.items()
     }

@@ -1,0 +1,95 @@
+"""Timers, and the little that is remembered between decisions. Losing it only ever delays a step."""
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from scalegate.model.queues import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Timers:
+    """In seconds."""
+
+    verdict_grace: float = 2  # how long a Workload may have no verdict before the arithmetic decides
+    disagree_after: float = 15  # how long Kueue may refuse what fits
+    retry_after: float = 60  # a gate's first retryAt
+    idle_grace: float = 30
+    settle: float = 0.5  # how long room must last before it counts
+    turn: float = 8  # how long the first in line has freed room to itself: one loop of Ray's, and a margin
+
+    @property
+    def longest_retry(self) -> float:
+        return 10 * self.retry_after
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    interval: float
+    allow: int
+    until: float  # a refusal after this is a new one, not a failed retry
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    """Room that cleared a gate. It is not offered again until that group has had its turn."""
+
+    cluster_uid: str
+    group: str
+    replicas: int
+    queue: str
+    usage: Usage
+    until: float
+
+
+Clocks = dict[str, dict[Hashable, float]]  # by object, when each of its conditions was first seen
+
+
+@dataclass(slots=True)
+class Memory:
+    gate_clocks: Clocks = field(default_factory=dict)
+    idle_clocks: Clocks = field(default_factory=dict)
+    backoffs: dict[str, dict[str, Backoff]] = field(default_factory=dict)  # by cluster and group
+    promises: list[Promise] = field(default_factory=list)
+    listeners: dict[str, set[str]] = field(default_factory=dict)  # by queue, the clusters gated on it
+    _listening: dict[str, set[str]] = field(default_factory=dict)
+
+    def listen(self, cluster_uid: str, queues: set[str]) -> None:
+        for queue in self._listening.pop(cluster_uid, ()):
+            self.listeners[queue].discard(cluster_uid)
+            if not self.listeners[queue]:
+                del self.listeners[queue]
+        for queue in queues:
+            self.listeners.setdefault(queue, set()).add(cluster_uid)
+            self._listening[cluster_uid] = queues
+
+    def forget(self, uid: str) -> None:
+        self.listen(uid, set())
+        for each in self.gate_clocks, self.idle_clocks, self.backoffs:
+            each.pop(uid, None)
+
+
+class Stopwatch:
+    """Times conditions over successive decisions. One that a decision does not ask about starts over."""
+
+    def __init__(self, clocks: Clocks, now: float) -> None:
+        self.now = now
+        self.wake_at: dict[str, float] = {}  # by object, when an answer changes with nothing else changing
+        self._clocks = clocks
+        self._asked: Clocks = {}
+
+    def lasted(self, uid: str, condition: Hashable, seconds: float) -> bool:
+        since = min(self.now, self._clocks.get(uid, {}).get(condition, self.now))
+        self._asked.setdefault(uid, {})[condition] = since
+        return self.reached(uid, since + seconds)
+
+    def reached(self, uid: str, moment: float) -> bool:
+        if self.now < moment:
+            self.wake_at[uid] = min(moment, self.wake_at.get(uid, math.inf))
+        return self.now >= moment
+
+    def stop(self, uids: Iterable[str]) -> None:
+        """Ends the decision that looked at these objects."""
+        for uid in uids:
+            self._clocks.pop(uid, None)
+        self._clocks.update(self._asked)
