@@ -1,0 +1,28 @@
+"""`scalegate release`."""
+
+from typing import Annotated
+
+import typer
+
+from scalegate.cli.options import Context, Kubeconfig
+
+
+def command(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[
+        list[str] | None, typer.Option("--namespace", "-n", help="Only this one. Repeatable. Default: all.")
+    ] = None,
+    selector: Annotated[str | None, typer.Option("--selector", "-l", help="Only these RayClusters.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the clusters, and change none.")] = False,
+) -> None:
+    """Take the controller's gates off every RayCluster. Stop the controller first, or it puts them back."""
+    from scalegate.kube.client import Client
+    from scalegate.operator.release import release
+
+    count = 0
+    for name in release(Client(kubeconfig, context), namespace or [], selector, dry_run):
+        print(f"RayCluster {name} released{' (dry run)' if dry_run else ''}")
+        count += 1
+    if not count:
+        print("No RayCluster has a gate of scalegate's.")

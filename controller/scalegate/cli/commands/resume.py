@@ -1,0 +1,23 @@
+"""`scalegate resume`."""
+
+from typing import Annotated
+
+import typer
+
+from scalegate.cli.options import Context, Kubeconfig, Namespace
+
+
+def command(
+    name: Annotated[str, typer.Argument(help="The RayCluster.")],
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Bring back a cluster that was suspended for being idle, with a fresh timer."""
+    from scalegate.kube.client import Client
+    from scalegate.operator.ending import resume
+
+    client = Client(kubeconfig, context)
+    namespace = namespace or client.login.namespace
+    outcome = "resumed" if resume(client, namespace, name) else "is not suspended"
+    print(f"RayCluster {namespace}/{name} {outcome}")

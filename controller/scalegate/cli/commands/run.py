@@ -1,0 +1,122 @@
+"""`scalegate run`: the controller."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from scalegate.cli.options import Context, Kubeconfig, duration
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class LogFormat(StrEnum):
+    JSON = "json"
+    TEXT = "text"
+
+
+def _flag(name: str, text: str, *short: str, **more: Any) -> Any:
+    return typer.Option(
+        f"--{name}", *short, envvar=f"SCALEGATE_{name.upper().replace('-', '_')}", help=text, **more
+    )
+
+
+def _time(name: str, text: str, least: float = 0) -> Any:
+    def check(value: str) -> str:
+        if not least <= duration(value) <= 86400:
+            raise typer.BadParameter(f"{value} is not between {least:g}s and 24h")
+        return value
+
+    return _flag(name, text, metavar="DURATION", callback=check)
+
+
+def _address(text: str, flag: str) -> tuple[str, int] | None:
+    if text in ("", "0"):
+        return None
+    match = re.fullmatch(r"\[?(.*?)\]?:([0-9]{1,5})", text)
+    if not match or int(match[2]) > 65535:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, :PORT or 0", param_hint=flag)
+    return match[1], int(match[2])
+
+
+def _namespaces(given: list[str] | None) -> tuple[str, ...]:
+    names = {name.strip() for each in given or () for name in each.split(",")}
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+            raise typer.BadParameter(f"{name!r} is not the name of a namespace", param_hint="--namespace")
+    return tuple(sorted(names))
+
+
+def command(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[
+        list[str] | None, _flag("namespace", "Watch only this one. Repeatable.", "-n")
+    ] = None,
+    selector: Annotated[
+        str | None, _flag("selector", "Act only on RayClusters with these labels.", "-l")
+    ] = None,
+    dry_run: Annotated[bool, _flag("dry-run", "Decide, log and count, but write nothing.")] = False,
+    kueue_config: Annotated[
+        Path | None, _flag("kueue-config", "Kueue's Configuration, or its ConfigMap.", metavar="FILE")
+    ] = None,
+    health: Annotated[
+        str, _flag("health-probe-bind-address", "For /healthz and /readyz; 0 for none.")
+    ] = ":8081",
+    metrics: Annotated[str, _flag("metrics-bind-address", "For /metrics; 0 for none.")] = ":8080",
+    leader_elect: Annotated[bool, _flag("leader-elect", "Write only while holding a Lease.")] = False,
+    lease_namespace: Annotated[
+        str | None, _flag("leader-elect-namespace", "The Lease's. Default: ours.")
+    ] = None,
+    lease_name: Annotated[str, _flag("leader-elect-name", "The Lease's name.")] = "scalegate",
+    lease_duration: Annotated[
+        str, _time("leader-elect-lease-duration", "How long a standby waits.", 1)
+    ] = "15s",
+    idle_grace: Annotated[str, _time("idle-grace", "From the idle mark until the cluster is ended.")] = "30s",
+    retry_after: Annotated[
+        str, _time("retry-after", "A gate's first retry; doubles up to tenfold.", 1)
+    ] = "60s",
+    disagree_after: Annotated[
+        str, _time("disagree-after", "How long Kueue may refuse what fits.", 1)
+    ] = "15s",
+    verdict_grace: Annotated[str, _time("verdict-grace", "How long to wait for Kueue's verdict.")] = "2s",
+    audit_interval: Annotated[str, _time("audit-interval", "Between checks for missed deletions.", 1)] = "5m",
+    qps: Annotated[float, _flag("kube-api-qps", "The most writes to clusters a second.", min=1)] = 100,
+    log_level: Annotated[LogLevel, _flag("log-level", "The least that is logged.")] = LogLevel.INFO,
+    log_format: Annotated[LogFormat, _flag("log-format", "The form of a log line.")] = LogFormat.JSON,
+) -> None:
+    """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
+    from scalegate.manifests.kueue_config import read_kueue_config
+    from scalegate.operator.app import run
+    from scalegate.operator.logs import set_up_logging
+    from scalegate.operator.settings import Election, Settings
+    from scalegate.policy.memory import Timers
+
+    settings = Settings(
+        kubeconfig=kubeconfig,
+        context=context,
+        namespaces=_namespaces(namespace),
+        selector=selector,
+        health_address=_address(health, "--health-probe-bind-address"),
+        metrics_address=_address(metrics, "--metrics-bind-address"),
+        election=Election(lease_namespace, lease_name, duration(lease_duration)) if leader_elect else None,
+        dry_run=dry_run,
+        kueue_config=read_kueue_config(kueue_config) if kueue_config else None,
+        timers=Timers(
+            verdict_grace=duration(verdict_grace),
+            disagree_after=duration(disagree_after),
+            retry_after=duration(retry_after),
+            idle_grace=duration(idle_grace),
+        ),
+        audit_interval=duration(audit_interval),
+        qps=qps,
+    )
+    set_up_logging(log_level, as_json=log_format is LogFormat.JSON)
+    run(settings)

@@ -1,0 +1,123 @@
+"""Puts the controller together and runs it until it is told to stop or a part fails."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import kopf
+
+from scalegate import __version__
+from scalegate.errors import UserError
+from scalegate.kube.client import Client
+from scalegate.operator.audit import Audit
+from scalegate.operator.events import Events
+from scalegate.operator.installation import Installation, require_apis
+from scalegate.operator.lease import Elector
+from scalegate.operator.metrics import Metrics
+from scalegate.operator.reconciler import Reconciler
+from scalegate.operator.serving import serving
+from scalegate.operator.settings import Settings
+from scalegate.operator.store import Store
+from scalegate.operator.watches import WATCHED, selector_for, watch
+
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._metrics = metrics = Metrics()
+        self._store = store = Store(settings.kueue_config)
+
+        # Separate clients, so that an audit or a burst of Events never uses up the gates' rate limit.
+        reader, poster = self._client(timeout=60, attempts=3), self._client(timeout=10, attempts=3)
+        writer = self._client(timeout=10, attempts=1)
+        require_apis(reader)
+        self._require_rights(reader)
+        self._installation = Installation(self._client(timeout=10, attempts=2), store.view)
+        self._installation.look()
+
+        self._elector = None
+        if settings.election:
+            lease_client = self._client(timeout=settings.election.duration / 3, attempts=1)
+            lease_client.after = metrics.count_error
+            self._elector = Elector(lease_client, settings.election)
+            writer.before = poster.before = self._elector.check
+
+        self._audit = Audit(reader, settings, store, self._on_trusted)
+        self._events = Events(poster, settings.dry_run)
+        self._reconciler = Reconciler(settings, writer, store, self._installation, self._events, metrics)
+        self._trusted_at = time.monotonic()
+        metrics.leader.set_function(self._leading)
+        metrics.synced.set_function(lambda: self._audit.trusted)
+        metrics.view_age.set_function(self._view_age)
+
+    def _client(self, timeout: float, attempts: int) -> Client:
+        settings = self._settings
+        client = Client(
+            settings.kubeconfig, settings.context, timeout=timeout, attempts=attempts, qps=settings.qps
+        )
+        client.after = self._metrics.count_request
+        return client
+
+    def _require_rights(self, client: Client) -> None:
+        """kopf would retry a missing right, or a bad selector, for ever."""
+        for kind in WATCHED:
+            query = {
+                "limit": 1,
+                "labelSelector": None if kind.name == "Pod" else selector_for(kind, self._settings),
+            }
+            for namespace in (kind.namespaced and self._settings.namespaces) or [""]:
+                client.request("GET", kind.path(namespace), query=query)
+
+    def _leading(self) -> bool:
+        return self._elector is None or self._elector.leading()
+
+    def _view_age(self) -> float:
+        if self._audit.trusted:
+            self._trusted_at = self._installation.confirmed_at
+        return time.monotonic() - self._trusted_at
+
+    def _not_ready(self) -> str:
+        self._view_age()
+        return "" if self._audit.trusted else "the view of the cluster is not complete"
+
+    def _on_trusted(self) -> None:
+        log.info("the view is complete")
+        self._store.touch_all()
+
+    async def run(self) -> None:
+        audit, store = self._audit, self._store
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(24))
+        async with serving(self._settings, self._metrics.registry, self._not_ready):
+            jobs = [
+                audit.run_forever(),
+                self._installation.look_forever(on_change=store.touch_all, on_silence=audit.doubt),
+                self._events.post_forever(),
+                self._reconciler.run_forever(
+                    lambda: audit.synced_once and self._leading(), lambda: audit.trusted
+                ),
+                *([self._elector.hold_forever(store.touch_all)] if self._elector else []),
+                watch(self._settings, audit.handle),  # last: at its end kopf waits for younger tasks
+            ]
+            tasks = [asyncio.create_task(job) for job in jobs]
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=5)
+            await self._reconciler.writer.stop()
+            if self._elector:
+                await asyncio.to_thread(self._elector.release)
+            for task in done:
+                task.result()
+
+
+def run(settings: Settings) -> None:
+    controller = Controller(settings)
+    scope = ", ".join(settings.namespaces) or "all namespaces"
+    log.info("scalegate %s watches %s%s", __version__, scope, " in a dry run" if settings.dry_run else "")
+    try:
+        asyncio.run(controller.run())
+    except kopf.LoginError as error:
+        raise UserError(f"the API server no longer accepts the credentials ({error}); renew them") from None

@@ -1,0 +1,108 @@
+"""Knows whether the view is complete. kopf signals no end of a list, and reports no deletion during a gap."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+from scalegate.contract.fields import Json
+from scalegate.kube.client import METADATA_ONLY, ApiError, Client
+from scalegate.kube.kinds import Kind
+from scalegate.operator.settings import Settings
+from scalegate.operator.store import Store, version_of
+from scalegate.operator.watches import WATCHED, selector_for
+
+log = logging.getLogger(__name__)
+
+_CATCH_UP = 20.0  # how long the watches may make no progress towards a list before it is taken again
+
+
+class Audit:
+    def __init__(
+        self, client: Client, settings: Settings, store: Store, on_trusted: Callable[[], None]
+    ) -> None:
+        self.synced_once = False
+        self._client = client
+        self._settings = settings
+        self._store = store
+        self._on_trusted = on_trusted
+        self._doubted: set[Kind] = set(WATCHED)
+        self._asked = asyncio.Event()
+        self._deleted: set[str] | None = None  # collected during an audit
+
+    @property
+    def trusted(self) -> bool:
+        return not self._doubted
+
+    def doubt(self, *kinds: Kind) -> None:
+        self._doubted.update(kinds or WATCHED)
+        self._asked.set()
+
+    def handle(self, kind: Kind, event: str | None, obj: Json) -> None:
+        if event == "DELETED":
+            self._store.drop(kind.name, obj["metadata"]["uid"])
+            if self._deleted is not None:
+                self._deleted.add(obj["metadata"]["uid"])
+            return
+        if event is None and self.synced_once:  # a relist: there was a gap
+            self.doubt(kind)
+        self._store.put(kind.name, obj)
+
+    async def run_forever(self) -> None:
+        while True:
+            self._asked.clear()
+            for kind in [each for each in WATCHED if self.trusted or each in self._doubted]:
+                await self._audit(kind)
+            if not self.trusted:
+                await asyncio.sleep(1)
+                continue
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._asked.wait(), self._settings.audit_interval)
+
+    async def _audit(self, kind: Kind) -> None:
+        stored = self._store.versions[kind.name]
+        before = set(stored)
+        deleted: set[str] = set()
+        self._deleted = deleted
+        try:
+            listed = await asyncio.to_thread(self._list, kind, max(stored.values(), default=None))
+            for uid in before - listed.keys():
+                self._store.drop(kind.name, uid)
+            complete = await _caught_up(listed, stored, deleted)
+        except ApiError as error:
+            log.warning("cannot check the view of %s, so no gate is cleared: %s", kind.plural, error)
+            complete = False
+        finally:
+            self._deleted = None
+        if not complete:
+            self._doubted.add(kind)
+        elif kind in self._doubted:
+            self._doubted.remove(kind)
+            if self.trusted:
+                self.synced_once = True
+                self._on_trusted()
+
+    def _list(self, kind: Kind, newest: int | None) -> dict[str, int]:
+        query: dict[str, object] = {"labelSelector": selector_for(kind, self._settings)}
+        if newest:  # lets the server answer from its cache, at a tenth of the cost
+            query |= {"resourceVersion": newest, "resourceVersionMatch": "NotOlderThan"}
+        return {
+            item["metadata"]["uid"]: version_of(item)
+            for namespace in (kind.namespaced and self._settings.namespaces) or [""]
+            for page in self._client.pages(kind, namespace, query, METADATA_ONLY)
+            for item in page["items"]
+        }
+
+
+async def _caught_up(listed: dict[str, int], stored: dict[str, int], deleted: set[str]) -> bool:
+    progress = time.monotonic()
+    while time.monotonic() - progress < _CATCH_UP:
+        behind = {uid: at for uid, at in listed.items() if stored.get(uid, 0) < at and uid not in deleted}
+        if not behind:
+            return True
+        if len(behind) < len(listed):
+            progress = time.monotonic()
+        listed = behind
+        await asyncio.sleep(0.05 + len(behind) / 10_000)
+    return False

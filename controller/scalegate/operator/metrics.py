@@ -1,0 +1,136 @@
+"""Prometheus metrics. Every label comes from a bounded set."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from scalegate import __version__
+from scalegate.contract.gates import KUEUE_DISAGREES, QUOTA_EXCEEDED
+from scalegate.contract.idle import DELETE, SUSPEND
+from scalegate.policy.decide import Decision
+from scalegate.policy.gates import Step
+
+
+class _Gates(Collector):
+    """Summed when scraped, so the series of a queue goes with its last gate."""
+
+    def __init__(self) -> None:
+        self.by_cluster: dict[str, list[tuple[str, str, int]]] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        groups: Tally[tuple[str, str]] = Tally()
+        replicas: Tally[str] = Tally()
+        for gates in self.by_cluster.values():
+            for queue, reason, held_back in gates:
+                groups[queue, reason] += 1
+                replicas[queue] += held_back
+        gated = GaugeMetricFamily(
+            "scalegate_gated_groups", "Worker groups with a gate.", labels=["cluster_queue", "reason"]
+        )
+        for labels, count in groups.items():
+            gated.add_metric(labels, count)
+        held = GaugeMetricFamily(
+            "scalegate_replicas_held_back",
+            "Replicas that gated groups ask for beyond their allowance.",
+            labels=["cluster_queue"],
+        )
+        for queue, count in replicas.items():
+            held.add_metric([queue], count)
+        yield from (gated, held)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._gates = _Gates()
+        registry.register(self._gates)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"scalegate_{name}", text, labels, registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"scalegate_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, *buckets: float) -> Histogram:
+            return Histogram(f"scalegate_{name}_seconds", text, buckets=buckets, registry=registry)
+
+        gauge("build_info", "The controller's version.", "version").labels(__version__).set(1)
+        self.leader = gauge("leader", "1 on the replica that decides and writes.")
+        self.synced = gauge("view_synced", "1 while the view is complete; no gate is cleared otherwise.")
+        self.view_age = gauge("view_age_seconds", "Time since the API server last confirmed the view.")
+        self.time_to_gate = histogram(
+            "time_to_gate",
+            "From seeing a refusal until its gate is stored.",
+            0.025,
+            0.05,
+            0.1,
+            0.25,
+            0.5,
+            1,
+            2.5,
+            10,
+        )
+        self._gate_duration = histogram(
+            "gate_duration", "How long a gate stood.", 1, 5, 15, 60, 120, 300, 600, 1800, 3600, 14400
+        )
+        self._changes = counter("gate_changes", "Changes to gates.", "change")
+        self.idle_actions = counter("idle_actions", "Actions on idle clusters.", "action", "result")
+        self._errors = counter("api_errors", "Failed API requests; code 0 is no answer.", "method", "code")
+        self._writes = counter("api_writes", "Write requests, the Lease aside.", "method")
+
+        # A series that starts at zero shows its first increase.
+        for step in Step:
+            self._changes.labels(step)
+        for action in DELETE, SUSPEND:
+            for result in "done", "forbidden", "dry_run":
+                self.idle_actions.labels(action, result)
+        for method in "PATCH", "POST", "DELETE":
+            self._writes.labels(method)
+        self._errors.labels("GET", "0")
+
+    def count_error(self, method: str, status: int) -> None:
+        # Not found and conflict are answers: an object went, or an Event or Lease was there already.
+        if status not in (404, 409) and not 200 <= status < 300:
+            self._errors.labels(method, str(status)).inc()
+
+    def count_request(self, method: str, status: int) -> None:
+        self.count_error(method, status)
+        if method != "GET":
+            self._writes.labels(method).inc()
+
+    def show(self, decision: Decision) -> None:
+        rows = [
+            (
+                each.queue,
+                KUEUE_DISAGREES if gate.reason == KUEUE_DISAGREES else QUOTA_EXCEEDED,
+                max(0, each.group.replicas - gate.allow),
+            )
+            for each in decision.standings
+            if (gate := decision.gates.get(each.group.name))
+        ]
+        self.forget(decision.cluster.uid)
+        if rows:
+            self._gates.by_cluster[decision.cluster.uid] = rows
+
+    def forget(self, uid: str) -> None:
+        self._gates.by_cluster.pop(uid, None)
+
+    def count_changes(self, decision: Decision, waited: float, now: float) -> None:
+        for change in decision.changes:
+            self._changes.labels(change.step).inc()
+            if change.before is None:
+                self.time_to_gate.observe(waited)
+            elif change.after is None:
+                self._gate_duration.observe(max(0, now - change.before.since))

@@ -1,0 +1,121 @@
+"""The loop: take what has changed, decide around it, hand the decisions on, and set alarms."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from scalegate.kube.client import Client
+from scalegate.operator.events import Events
+from scalegate.operator.installation import Installation
+from scalegate.operator.metrics import Metrics
+from scalegate.operator.settings import Settings
+from scalegate.operator.store import Store
+from scalegate.operator.writer import Writer
+from scalegate.policy.decide import Decision, decide
+from scalegate.policy.idle import decide_idle
+from scalegate.policy.memory import Memory
+from scalegate.policy.scope import Scope, scope_around
+
+log = logging.getLogger(__name__)
+
+_AFTER_FAULT = 10.0
+
+
+class Reconciler:
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        store: Store,
+        installation: Installation,
+        events: Events,
+        metrics: Metrics,
+    ) -> None:
+        self._timers = settings.timers
+        self._store = store
+        self._installation = installation
+        self._events = events
+        self._metrics = metrics
+        self._memory = Memory()
+        self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self.writer = Writer(client, store, self._memory, events, metrics, settings.dry_run)
+        store.on_gone = self._forget
+
+    async def run_forever(self, active: Callable[[], bool], trusted: Callable[[], bool]) -> None:
+        """A replica that becomes active must touch every cluster."""
+        store = self._store
+        while True:
+            await store.changed.wait()
+            store.changed.clear()
+            if not active():
+                store.dirty_clusters.clear()
+                store.dirty_queues.clear()
+            while (store.dirty_clusters or store.dirty_queues) and active():
+                self._decide(*self._next_scope(), trusted())
+                await asyncio.sleep(0)  # lets writes start and events in, between scopes
+
+    def _next_scope(self) -> tuple[Scope, float]:
+        """The scope of the oldest change, and since when any part of it has been due."""
+        store = self._store
+        clusters, queues = store.dirty_clusters, store.dirty_queues
+        cluster, queue = next(iter(clusters), None), next(iter(queues), None)
+        if cluster and (not queue or clusters[cluster] <= queues[queue]):
+            due = clusters.pop(cluster)
+            scope = scope_around(store.view, self._memory, clusters=[cluster])
+        else:
+            due = queues.pop(queue or "")
+            scope = scope_around(store.view, self._memory, queues=[queue or ""])
+        for uid in scope.members:
+            clusters.pop(uid, None)
+        for name in scope.queues:
+            queues.pop(name, None)
+        return scope, due
+
+    def _decide(self, scope: Scope, due_since: float, trusted: bool) -> None:
+        now = time.time()
+        try:
+            outcome = decide(self._store.view, scope, self._memory, now, self._timers, trusted)
+            wake_at = dict(outcome.wake_at)
+            for decision in outcome.decisions:
+                uid = decision.cluster.uid
+                if moment := self._apply(decision, now, due_since, trusted):
+                    wake_at[uid] = min(moment, wake_at.get(uid, moment))
+        except Exception:  # a fault of ours in one cohort must not stop the others
+            log.exception("cannot decide for ClusterQueues %s", sorted(scope.queues))
+            wake_at = dict.fromkeys(scope.members, now + _AFTER_FAULT)
+        for uid, moment in wake_at.items():
+            self._set_alarm(uid, moment, now)
+
+    def _apply(self, decision: Decision, now: float, due_since: float, trusted: bool) -> float | None:
+        cluster = decision.cluster
+        idle = decide_idle(self._store.view, cluster, self._memory, now, self._timers)
+        self._metrics.show(decision)
+        self._events.standing(cluster, [*decision.notices, *([idle.notice] if idle.notice else [])])
+        self.writer.write_gates(decision, self._installation.shape, due_since)
+        if not cluster.idle_expired:
+            self.writer.forget_idle(cluster.uid)
+        elif trusted:
+            self.writer.end_idle(idle)
+        return idle.wake_at
+
+    def _set_alarm(self, uid: str, moment: float, now: float) -> None:
+        """An earlier alarm stands: the decision that it causes sets the next."""
+        if uid in self._alarms:
+            if self._alarms[uid][0] <= moment:
+                return
+            self._alarms[uid][1].cancel()
+        self._alarms[uid] = (
+            moment,
+            asyncio.get_running_loop().call_later(moment - now + 0.005, self._ring, uid),
+        )
+
+    def _ring(self, uid: str) -> None:
+        del self._alarms[uid]
+        self._store.touch(uid)
+
+    def _forget(self, uid: str) -> None:
+        for each in self._memory, self._events, self._metrics, self.writer:
+            each.forget(uid)
+        if alarm := self._alarms.pop(uid, None):
+            alarm[1].cancel()

@@ -1,0 +1,32 @@
+"""How the controller was asked to run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scalegate.model.defaults import KueueConfig
+from scalegate.policy.memory import Timers
+
+Address = tuple[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Election:
+    namespace: str | None  # None for the login's
+    name: str
+    duration: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespaces: tuple[str, ...] = ()  # empty for all
+    selector: str | None = None  # of RayClusters
+    health_address: Address | None = None
+    metrics_address: Address | None = None
+    election: Election | None = None
+    dry_run: bool = False
+    kueue_config: KueueConfig | None = None
+    timers: Timers = field(default_factory=Timers)
+    audit_interval: float = 300
+    qps: float = 100

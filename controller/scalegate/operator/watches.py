@@ -1,0 +1,121 @@
+"""kopf's watches. Its handlers only hand objects over: it stores nothing and writes nothing."""
+
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import kopf
+
+from scalegate.contract.fields import Json
+from scalegate.kube import kinds
+from scalegate.kube.kinds import Kind
+from scalegate.kube.login import log_in
+from scalegate.model.pods import RAY_POD_SELECTOR
+from scalegate.operator.settings import Settings
+
+# The event's type is None for an object from a list.
+Handler = Callable[[Kind, str | None, Json], None]
+
+WATCHED = (
+    kinds.RAY_CLUSTER,
+    kinds.RAY_SERVICE,
+    kinds.POD,
+    kinds.WORKLOAD,
+    kinds.LOCAL_QUEUE,
+    kinds.CLUSTER_QUEUE,
+    kinds.COHORT,
+    kinds.FLAVOR,
+    kinds.LIMIT_RANGE,
+    kinds.RUNTIME_CLASS,
+)
+
+
+def selector_for(kind: Kind, settings: Settings) -> str | None:
+    return {kinds.POD: RAY_POD_SELECTOR, kinds.RAY_CLUSTER: settings.selector}.get(kind)
+
+
+class _NoDiff(kopf.DiffBaseStorage):
+    """Spares kopf a copy of every object, which only change handlers need."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
+class _Endless:
+    """kopf gives up when its list of backoffs ends."""
+
+    def __iter__(self) -> Iterator[float]:
+        while True:
+            yield random.uniform(0.5, 1.5)
+
+
+def _kopf_settings(settings: Settings) -> kopf.OperatorSettings:
+    tuned = kopf.OperatorSettings()
+    for kind in WATCHED:
+        if selector := selector_for(kind, settings):
+            tuned.watching.label_selectors[kind.group, kind.version, kind.plural] = selector
+    tuned.watching.chunk_size = 500
+    # Each watch is opened anew this often, which bounds how long a half-open one keeps us blind.
+    tuned.watching.server_timeout = 10
+    tuned.watching.client_timeout = 15
+    tuned.watching.reconnect_backoff = 0.1
+    tuned.networking.connect_timeout = 3
+    tuned.networking.request_timeout = 60
+    tuned.networking.error_backoffs = _Endless()
+    tuned.queueing.idle_timeout = 0.1
+    tuned.scanning.disabled = True
+    tuned.posting.enabled = False
+    # Under its default name kopf would take another operator's finalizer off the objects that it sees.
+    tuned.persistence.finalizer = "scalegate.dev/unused"
+    tuned.persistence.diffbase_storage = _NoDiff()
+    return tuned
+
+
+def _connection(settings: Settings) -> kopf.ConnectionInfo:
+    """kopf asks again after a 401, and so picks up a rotated token."""
+    login = log_in(settings.kubeconfig, settings.context)
+    configuration = login.configuration
+    scheme, _, token = (login.authorization or "").strip().partition(" ")
+    return kopf.ConnectionInfo(
+        server=configuration.host,
+        ca_path=configuration.ssl_ca_cert,
+        insecure=not configuration.verify_ssl,
+        certificate_path=configuration.cert_file,
+        private_key_path=configuration.key_file,
+        scheme=scheme or None,
+        token=token or None,
+        proxy_url=configuration.proxy,
+        trust_env=True,
+    )
+
+
+async def watch(settings: Settings, handle: Handler) -> None:
+    """Returns on SIGTERM or SIGINT."""
+    registry = kopf.OperatorRegistry()
+
+    def subscribe(kind: Kind) -> None:
+        # It must be async and return None, or kopf starts a thread and patches the object's status.
+        @kopf.on.event(kind.group, kind.version, kind.plural, id=kind.plural, registry=registry)
+        async def on_event(event: kopf.RawEvent, **_: Any) -> None:
+            handle(kind, event["type"], event["object"])
+
+    for kind in WATCHED:
+        subscribe(kind)
+
+    @kopf.on.login(registry=registry, retries=3, backoff=1)
+    async def on_login(**_: Any) -> kopf.ConnectionInfo:
+        return _connection(settings)
+
+    await kopf.operator(
+        registry=registry,
+        settings=_kopf_settings(settings),
+        standalone=True,
+        clusterwide=not settings.namespaces,
+        namespaces=settings.namespaces,
+    )

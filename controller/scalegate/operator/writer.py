@@ -1,0 +1,178 @@
+"""Carries decisions out, one request at a time for each cluster."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from scalegate.kube.client import ApiError, Client
+from scalegate.kube.crd import GateShape
+from scalegate.kube.kinds import RAY_CLUSTER
+from scalegate.model.clusters import Cluster
+from scalegate.operator.ending import end
+from scalegate.operator.events import Events
+from scalegate.operator.metrics import Metrics
+from scalegate.operator.patches import Patch, gate_patch
+from scalegate.operator.store import Store
+from scalegate.policy import notices
+from scalegate.policy.decide import Decision, remember
+from scalegate.policy.gates import Step
+from scalegate.policy.idle import Ending, IdleDecision
+from scalegate.policy.memory import Memory
+from scalegate.policy.notices import Notice
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 10.0
+_FORBIDDEN_PAUSE = 60.0
+_ROUTINE_WRITES = 4  # at once, so that a wave of renewals or clearings never stands before a new gate
+_DONE = {
+    Ending.DELETE: (notices.IDLE_DELETED, "deleted"),
+    Ending.SUSPEND: (notices.IDLE_SUSPENDED, "suspended"),
+}
+
+
+class Writer:
+    def __init__(
+        self, client: Client, store: Store, memory: Memory, events: Events, metrics: Metrics, dry_run: bool
+    ) -> None:
+        self._client = client
+        self._store = store
+        self._memory = memory
+        self._events = events
+        self._metrics = metrics
+        self._dry_run = dry_run
+        self._busy: dict[str, asyncio.Task[None]] = {}
+        self._routine = asyncio.Semaphore(_ROUTINE_WRITES)
+        self._failures: dict[str, int] = {}
+        self._idle_paused_until: dict[str, float] = {}
+
+    def write_gates(self, decision: Decision, shape: GateShape, due_since: float) -> None:
+        cluster = decision.cluster
+        if cluster.uid in self._busy or cluster.deleting:
+            return
+        if self._dry_run:
+            if decision.changes:
+                self._store.pretend(replace(cluster, gates=decision.gates))
+                self._record(decision, due_since)
+            return
+        # Only a cluster's own first admission in elastic mode erases priorities that we could have seen.
+        endangered = cluster.local_queue and not cluster.parent and not cluster.ignored
+        if patch := gate_patch(
+            cluster, decision.gates, shape, cluster.unsaved_priorities if endangered else ""
+        ):
+            self._start(cluster, self._patch(decision, patch, due_since))
+
+    def end_idle(self, decision: IdleDecision) -> None:
+        cluster, ending = decision.cluster, decision.ending
+        if ending is None or cluster.uid in self._busy:
+            return
+        if time.monotonic() < self._idle_paused_until.get(cluster.uid, 0):
+            return
+        if not self._dry_run:
+            self._start(cluster, self._end(decision, ending))
+        elif ending in _DONE:
+            self._idle_paused_until[cluster.uid] = float("inf")  # until it is no longer marked
+            self._record_ending(cluster, ending, "dry_run")
+
+    def forget_idle(self, uid: str) -> None:
+        self._idle_paused_until.pop(uid, None)
+
+    def forget(self, uid: str) -> None:
+        self._failures.pop(uid, None)
+        self.forget_idle(uid)
+
+    async def stop(self) -> None:
+        if self._busy:
+            await asyncio.wait(self._busy.values(), timeout=3)
+
+    def _start(self, cluster: Cluster, write: Coroutine[Any, Any, None]) -> None:
+        self._busy[cluster.uid] = asyncio.create_task(self._guarded(cluster, write))
+
+    async def _guarded(self, cluster: Cluster, write: Coroutine[Any, Any, None]) -> None:
+        try:
+            await write
+            self._failures.pop(cluster.uid, None)
+        except ApiError as error:
+            await self._recover(cluster, error)
+        finally:
+            del self._busy[cluster.uid]
+            self._store.touch(cluster.uid)
+
+    async def _recover(self, cluster: Cluster, error: ApiError) -> None:
+        """The same request is never sent again: the next decision starts from what is there by then."""
+        failures = self._failures[cluster.uid] = self._failures.get(cluster.uid, 0) + 1
+        raced = error.status in (404, 409, 422)  # a failed JSON patch test is a 422
+        if not raced or failures > 3:
+            log.warning("write failed: %s", error, extra={"cluster": f"{cluster.namespace}/{cluster.name}"})
+        if not raced or failures > 1:
+            pause = min(_LONGEST_PAUSE, 0.05 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
+            await asyncio.sleep(error.retry_after + pause)
+        current = self._store.view.clusters.get(cluster.uid)
+        if raced and current and current.resource_version == cluster.resource_version:
+            try:
+                fresh = await asyncio.to_thread(
+                    self._client.get, RAY_CLUSTER, cluster.namespace, cluster.name
+                )
+            except ApiError:
+                return
+            if fresh and fresh["metadata"]["uid"] == cluster.uid:
+                self._store.refresh(RAY_CLUSTER.name, fresh)
+            else:
+                self._store.drop(RAY_CLUSTER.name, cluster.uid)
+        if current is None:
+            self.forget(cluster.uid)
+
+    async def _patch(self, decision: Decision, patch: Patch, due_since: float) -> None:
+        cluster = decision.cluster
+        request = partial(self._client.patch, RAY_CLUSTER, cluster.namespace, cluster.name, patch)
+        if any(change.step in (Step.RAISED, Step.ADJUSTED) for change in decision.changes):
+            stored = await asyncio.to_thread(request)
+        else:
+            async with self._routine:
+                stored = await asyncio.to_thread(request)
+        if stored["metadata"]["resourceVersion"] == cluster.resource_version:
+            raise ApiError(500, "the server dropped scaleGate from the patch, so the CRD must have changed")
+        self._store.refresh(RAY_CLUSTER.name, stored)
+        self._record(decision, due_since)
+
+    def _record(self, decision: Decision, due_since: float) -> None:
+        cluster = decision.cluster
+        if self._store.view.clusters.get(cluster.uid):
+            remember(self._memory, decision)
+        self._metrics.count_changes(decision, time.monotonic() - due_since, time.time())
+        for change in decision.changes:
+            if change.notice:
+                self._events.tell(cluster, change.notice, cluster.resource_version)
+
+    async def _end(self, decision: IdleDecision, ending: Ending) -> None:
+        cluster = decision.cluster
+        try:
+            await asyncio.to_thread(end, self._client, decision)
+        except ApiError as error:
+            if error.status != 403 or ending not in _DONE:
+                raise
+            self._idle_paused_until[cluster.uid] = time.monotonic() + _FORBIDDEN_PAUSE
+            asyncio.get_running_loop().call_later(_FORBIDDEN_PAUSE + 1, self._store.touch, cluster.uid)
+            self._metrics.idle_actions.labels(ending, "forbidden").inc()
+            note = (
+                f"The cluster is idle, but the controller may not {ending} it. Grant it the rights with the "
+                "chart value idleActions.enabled, or with the idle-actions kustomize component"
+            )
+            self._events.tell(cluster, Notice(notices.IDLE_FORBIDDEN, note))
+            return
+        if ending in _DONE:
+            self._record_ending(cluster, ending, "done")
+        await asyncio.sleep(0.2)  # for the watch to bring the result; a second try would only conflict
+
+    def _record_ending(self, cluster: Cluster, ending: Ending, result: str) -> None:
+        reason, done = _DONE[ending]
+        note = f"The cluster was idle and has been {done}"
+        if ending is Ending.SUSPEND:
+            note += f". To bring it back: scalegate resume {cluster.name} -n {cluster.namespace}"
+        self._metrics.idle_actions.labels(ending, result).inc()
+        self._events.tell(cluster, Notice(reason, note), cluster.resource_version)
