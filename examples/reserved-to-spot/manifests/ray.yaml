@@ -1,0 +1,58 @@
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: train
+  namespace: research
+  labels:
+    kueue.x-k8s.io/queue-name: main
+  annotations:
+    kueue.x-k8s.io/elastic-job: "true"
+spec:
+  rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    version: v2
+  headGroupSpec:
+    rayStartParams:
+      num-cpus: "0"
+    template:
+      spec:
+        nodeSelector:
+          pool: system
+        containers:
+        - name: ray-head
+          image: rayproject/ray:2.61.0
+          resources:
+            requests: {cpu: 2, memory: 8Gi}
+            limits: {cpu: 2, memory: 8Gi}
+  workerGroupSpecs:
+  - groupName: reserved
+    priority: 10
+    replicas: 0
+    minReplicas: 0
+    maxReplicas: 20
+    template:
+      spec:
+        nodeSelector:
+          pool: reserved
+        containers:
+        - name: ray-worker
+          image: rayproject/ray:2.61.0
+          resources:
+            requests: {cpu: 4, memory: 16Gi}
+            limits: {cpu: 4, memory: 16Gi}
+  - groupName: spot
+    priority: 1
+    replicas: 0
+    minReplicas: 0
+    maxReplicas: 20
+    template:
+      spec:
+        nodeSelector:
+          pool: spot
+        containers:
+        - name: ray-worker
+          image: rayproject/ray:2.61.0
+          resources:
+            requests: {cpu: 4, memory: 16Gi}
+            limits: {cpu: 4, memory: 16Gi}
