@@ -171,9 +171,10 @@ def test_helm_installs_upgrades_and_uninstalls(scene, bystander):
         scene.wait_for(lambda: not release.objects(), "the release's objects to go")
 
 
-def test_removing_a_dry_run_leaves_the_real_installs_gates(bystander):
+def test_a_dry_run_comes_and_goes_without_touching_the_real_installs_gates(bystander):
+    config = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
     with Release(bystander) as release:
-        release.install({"dryRun": True, "replicas": 0})
+        release.install({"dryRun": True, "replicas": 1, "kueueConfig": config})
         release.helm("uninstall", "--wait")
     assert bystander.allowances() == {"spot": 0}
 

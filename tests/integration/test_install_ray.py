@@ -7,6 +7,7 @@ import pytest
 
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
+from scalegate.kube.kinds import POD
 from scalegate.manifests.extension import enable
 from tests.support.install import CHART, Release
 from tests.support.scene import Group
@@ -63,7 +64,8 @@ def test_ray_goes_on_autoscaling(scene, tmp_path):
         assert scene.cluster()["spec"]["headGroupSpec"] == old_head
 
         assert scene.allowances() == {"reserved": 1}
-        release.helm("uninstall", "--wait")
+        release.helm("uninstall", "--cascade=foreground", "--wait")
+        assert scene.client.list(POD, release.namespace, "app.kubernetes.io/component=controller") == []
         assert (scene.gates(), scene.scale_gates()) == ({}, {})
 
     scene.set_quota("reserved", 3)

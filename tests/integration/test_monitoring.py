@@ -86,18 +86,16 @@ def test_a_live_controller_has_every_metric_that_is_used(promtool, scene, contro
     text = controller.metrics()
     run(promtool, "check", "metrics", stdin=text)
 
-    labels = {"up": set()}  # None for a counter that has had nothing to count
+    labels = {"up": set()}
     for family in text_string_to_metric_families(text):
         labels |= {sample.name: set(sample.labels) for sample in family.samples}
-        if family.type == "counter":
-            labels.setdefault(f"{family.name}_total", None)
     for query in [each["expr"] for each in [*GROUP["rules"], *TARGETS]]:
         used = re.findall(r"(\w+)\{", query)
         assert used, query
         for name in used:
             assert name in labels, query
-            assert labels[name] is None or labels_in(query) <= labels[name] | SCRAPE_LABELS, query
+            assert labels_in(query) <= labels[name] | SCRAPE_LABELS, query
 
     manual = (ROOT / "docs" / "monitoring.md").read_text()
-    served = set(re.findall(r"(?m)^# TYPE (scalegate_\w+)(?<!_created) ", text))
+    served = set(re.findall(r"(?m)^# TYPE (scalegate_\w+) ", text))
     assert set(re.findall(r"`(scalegate_\w+)`", manual)) == served

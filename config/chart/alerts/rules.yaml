@@ -34,10 +34,9 @@ groups:
             {{ $labels.pod }} cannot keep its watches in sync, and clears no gate until it can.
             Check its log, its rights and the API server.
       - alert: ScalegateAPIErrors
-        # A conflict, or an object that is gone, is a lost race that the next pass settles.
         expr: >-
           sum by (namespace, job, method, code)
-          (rate(scalegate_api_errors_total{job="scalegate", code!~"404|409|410"}[5m])) > 0.05
+          (rate(scalegate_api_errors_total{job="scalegate"}[5m])) > 0.05
         for: 10m
         labels:
           severity: warning

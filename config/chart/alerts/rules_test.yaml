@@ -2,7 +2,7 @@
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
-  - name: a healthy pair is quiet, with lost races, full queues and ended clusters
+  - name: a healthy pair is quiet, with a rare error, full queues and ended clusters
     interval: 1m
     input_series:
       - {series: 'up{job="scalegate", pod="a"}', values: 1x60}
@@ -11,7 +11,7 @@ tests:
       - {series: 'scalegate_leader{job="scalegate", pod="b"}', values: 0x60}
       - {series: 'scalegate_view_synced{job="scalegate", pod="a"}', values: 0 0 1x58}
       - {series: 'scalegate_view_age_seconds{job="scalegate", pod="a"}', values: 29x60}
-      - {series: 'scalegate_api_errors_total{job="scalegate", method="PATCH", code="409"}', values: 0+60x60}
+      - {series: 'scalegate_api_errors_total{job="scalegate", method="PATCH", code="503"}', values: 0+1x60}
       - {series: 'scalegate_gated_groups{job="scalegate", reason="QuotaExceeded"}', values: 9x60}
       - {series: 'scalegate_idle_actions_total{job="scalegate", result="done"}', values: 0+1x60}
       - {series: 'scalegate_idle_actions_total{job="scalegate", result="forbidden"}', values: 0x60}
