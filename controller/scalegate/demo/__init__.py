@@ -1,0 +1,1 @@
+"""The story that `scalegate demo` tells, on real Kueue, KubeRay and Ray."""

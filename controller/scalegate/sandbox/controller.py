@@ -1,0 +1,85 @@
+"""`scalegate run` as a child process, on free loopback ports. It ends with its parent, even after a kill."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+from typing import Self
+
+from scalegate.errors import UserError
+from scalegate.sandbox.cache import last_line
+from scalegate.sandbox.waiting import wait_for
+
+# The command line, with a thread that ends it once the parent's end of stdin has closed.
+_TETHERED = f"""
+import os, runpy, threading
+threading.Thread(target=lambda: (os.read(0, 1), os.kill(os.getpid(), {signal.SIGKILL:d})), daemon=True).start()
+runpy.run_module("scalegate.cli", run_name="__main__")
+"""
+
+
+def free_addresses(count: int) -> list[str]:
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
+
+
+def fetch(address: str, path: str) -> str | None:
+    """The body, or None unless the answer is 200."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://{address}{path}", timeout=10) as response:
+            return str(response.read().decode())
+    except OSError:
+        return None
+
+
+class ControllerProcess:
+    """Starts at once, with `flags` after `run`. As a context manager it waits for /readyz."""
+
+    def __init__(self, kubeconfig: Path, log: Path, *flags: str) -> None:
+        self.log = log
+        self.health_address, self.metrics_address = free_addresses(2)
+        local = [
+            f"--kubeconfig={kubeconfig}",
+            f"--health-probe-bind-address={self.health_address}",
+            f"--metrics-bind-address={self.metrics_address}",
+        ]
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _TETHERED, "run", *local, *flags],
+                # The user's settings are meant for the controller of a real cluster.
+                env={name: value for name, value in os.environ.items() if not name.startswith("SCALEGATE_")},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # Ctrl-C is for the parent
+            )
+
+    def __enter__(self) -> Self:
+        try:
+            wait_for(self.is_ready, f"the controller to be ready; read {self.log}", 120)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def check(self) -> None:
+        """Raises if it has ended."""
+        if self.process.poll() is not None:
+            raise UserError(f"the controller has ended ({last_line(self.log)}); read {self.log}")
+
+    def is_ready(self) -> bool:
+        self.check()
+        return fetch(self.health_address, "/readyz") is not None
+
+    def kill(self) -> None:
+        with self.process:
+            self.process.kill()

@@ -1,0 +1,78 @@
+"""Every version of a namespace's objects of one kind, from a watch. Polling would miss the short-lived."""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import urllib3
+from kubernetes.client import ApiClient
+
+from scalegate.errors import UserError
+from scalegate.kube.client import Client, Object
+from scalegate.kube.kinds import Kind
+
+_LONGEST_WATCH = 86400
+
+
+@dataclass(frozen=True)
+class Version:
+    at: float  # when it arrived, by time.time()
+    obj: Object
+    deleted: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.obj["metadata"]["name"])
+
+
+class History:
+    """A context manager. It begins with the objects that exist, and can still be read after its end."""
+
+    def __init__(self, client: Client, kind: Kind, namespace: str) -> None:
+        self._client, self._kind, self._namespace = client, kind, namespace
+        self._versions: list[Version] = []
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._ended = False
+
+    def __enter__(self) -> Self:
+        path = self._kind.path(self._namespace)
+        listed = self._client.request("GET", path)
+        self._versions += [Version(time.time(), obj) for obj in listed["items"]]
+        start = listed["metadata"]["resourceVersion"]
+        query = [("watch", "true"), ("resourceVersion", start), ("timeoutSeconds", _LONGEST_WATCH)]
+        api = ApiClient(self._client.login.configuration)
+        _, url, signed, _, _ = api.param_serialize(
+            "GET", path, query_params=query, header_params={}, auth_settings=["BearerToken"]
+        )
+        self._stream = api.call_api("GET", url, signed).response
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended = True
+        with contextlib.suppress(OSError, RuntimeError, ValueError):  # the server has hung up already
+            self._stream.shutdown()
+        self._reader.join(5)
+        self._stream.close()
+
+    def _read(self) -> None:
+        with contextlib.suppress(urllib3.exceptions.HTTPError, OSError, ValueError):
+            for line in self._stream:
+                event = json.loads(line)
+                if event.get("type") not in ("ADDED", "MODIFIED", "DELETED"):
+                    return
+                self._versions.append(Version(time.time(), event["object"], event["type"] == "DELETED"))
+
+    def versions(self, name: str | None = None, since: float = 0) -> list[Version]:
+        if not (self._ended or self._reader.is_alive()):
+            raise UserError(f"the watch of {self._kind.name} objects broke off; check the API server")
+        return [each for each in self._versions[:] if name in (None, each.name) and each.at >= since]
+
+    def first(
+        self, test: Callable[[Version], object], name: str | None = None, since: float = 0
+    ) -> Version | None:
+        return next(filter(test, self.versions(name, since)), None)
