@@ -1,36 +1,19 @@
 """`scalegate run` as a process, with the arguments and the rights that the chart gives it."""
 
 import contextlib
-import socket
 import subprocess
 import sys
-import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from scalegate.sandbox.builders import merged
+from scalegate.sandbox.controller import fetch, free_addresses
 from scalegate.sandbox.waiting import wait_for
 from tests.support.install import chart_rights
 
 # Without a Lease, so that a restart has nothing to wait for.
 VALUES = {"replicas": 1, "leaderElection": {"enabled": False}, "idleActions": {"enabled": True}}
 TIMERS = ["--retry-after=60s", "--disagree-after=15s", "--verdict-grace=2s", "--idle-grace=30s"]
-
-
-def free_addresses(count):
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
-
-
-def fetch(address, path):
-    """The body, or None unless the answer is 200."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(f"http://{address}{path}", timeout=10) as response:
-            return response.read().decode()
-    except OSError:
-        return None
 
 
 class Controller:
