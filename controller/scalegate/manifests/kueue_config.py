@@ -1,5 +1,6 @@
 """Kueue's Configuration, from its own file or from the ConfigMap that holds it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from scalegate.contract.fields import FieldError, dig
@@ -17,6 +18,8 @@ def read_kueue_config(path: Path) -> KueueConfig:
         value = document.value
         if isinstance(text := dig(value, "data", _KEY), str):
             documents += parse_documents(text, f"{path}: {_KEY}")
+        elif isinstance(items := dig(value, "items"), list):
+            documents += [replace(document, value=item) for item in items]
         elif dig(value, "kind") == "Configuration" or isinstance(dig(value, "resources"), dict):
             try:
                 return parse(KueueConfig, value)

@@ -29,6 +29,12 @@ ELASTIC_ANNOTATION = f"{KUEUE}elastic-job"
 # A namespace and a name.
 Key = tuple[str, str]
 
+# Where pydantic would name a Python type.
+_MENDS = {
+    **dict.fromkeys(("tuple_type", "frozen_set_type"), "input should be a list"),
+    **dict.fromkeys(("dict_type", "dataclass_type"), "input should be a mapping"),
+}
+
 
 def at(*paths: str) -> Any:
     """Reads a field from the first of these dotted paths that exists."""
@@ -129,9 +135,10 @@ def parse(record: type[T], obj: Json) -> T:
         if first["type"] == "missing":
             raise FieldError(field, "is missing", "add it") from None
         if first["type"] == "value_error":
-            problem, _, mend = str(first["ctx"]["error"]).partition("; ")
-            raise FieldError(field, problem, mend or "correct it") from None
-        raise FieldError(field, f"{shown(first['input'])} is not valid", first["msg"].lower()) from None
+            problem, _, mend = str(first["ctx"]["error"]).rpartition("; ")
+            raise FieldError(field, problem or mend, mend if problem else "correct it") from None
+        mend = _MENDS.get(first["type"]) or first["msg"][0].lower() + first["msg"][1:]
+        raise FieldError(field, f"{shown(first['input'])} is not valid", mend) from None
 
 
 def _without_nulls(value: Any) -> Any:

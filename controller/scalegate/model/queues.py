@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from scalegate.contract.fields import Json
+from scalegate.contract.fields import MAX_INT32, Json
 from scalegate.model.parsing import Condition, LabelPairs, Name, Nanos, at, parse
 from scalegate.model.pods import Toleration
 from scalegate.model.quantity import to_units
@@ -42,6 +42,8 @@ class Policies:
     stop: Annotated[str, at("stopPolicy")] = "None"
     within_queue: Annotated[str, at("preemption.withinClusterQueue")] = NEVER
     reclaim: Annotated[str, at("preemption.reclaimWithinCohort")] = NEVER
+    preempt_to_borrow: Annotated[str, at("preemption.borrowWithinCohort.policy")] = NEVER
+    highest_victim: Annotated[int, at("preemption.borrowWithinCohort.maxPriorityThreshold")] = MAX_INT32
     when_can_borrow: Annotated[str, at("flavorFungibility.whenCanBorrow")] = "MayStopSearch"
     when_can_preempt: Annotated[str, at("flavorFungibility.whenCanPreempt")] = "TryNextFlavor"
     preference: Annotated[str, at("flavorFungibility.preference")] = "BorrowingOverPreemption"

@@ -103,12 +103,16 @@ def _ask(view: View, claim: Claim, pod_set: PodSet, before: Workload | None) -> 
     cost = reported_cost(computed, workload.requested.get(pod_set.name, {}), pod_set.count, fresh)
     group = claim.groups.get(pod_set.name)
     recorded = recorded_cost(claim.member, group) if claim.member and group else None
+    # The admitted cost is a guide only while the template costs what it did then.
+    shapes = [each.shape for each in before.pod_sets if each.name == pod_set.name] if before else []
+    edited = any(pod_cost(view, workload.namespace, shape) != computed for shape in shapes)
     return Ask(
         pod_set.name,
         pod_set.shape,
-        cost or recorded or holding.cost or computed,
+        cost or recorded or (not edited and holding.cost) or computed,
         holding.count,
         holding.flavors,
+        holding.cost,
     )
 
 

@@ -1,6 +1,7 @@
 """Whether a pod may use a flavor."""
 
 import operator
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from scalegate.model.pods import PodShape, Requirement, Toleration
 from scalegate.model.queues import Flavor, Taint
 
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")  # `int` also takes 1_0, which is a valid label value
 
 
 @lru_cache(maxsize=8192)
@@ -43,7 +45,5 @@ def _meets(labels: Mapping[str, str], requirement: Requirement) -> bool:
 
 
 def _compares(comparison: str, left: str, right: str) -> bool:
-    try:
-        return bool(_COMPARISONS[comparison](int(left), int(right)))
-    except ValueError:
-        return False
+    numbers = _INTEGER.fullmatch(left) and _INTEGER.fullmatch(right)
+    return bool(numbers and _COMPARISONS[comparison](int(left), int(right)))

@@ -1,6 +1,8 @@
 """How much of each flavor and resource a queue can still get, through its cohort tree."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from scalegate.model.queues import NEVER, ClusterQueue, Cohort, Quota, Slot, Usage
 from scalegate.model.view import View
@@ -26,6 +28,9 @@ class _Account:
     used: int  # for a cohort, what its children use beyond what they keep
 
 
+_Victims = tuple[list[_Account], int]  # a queue's path, and how much could be preempted in it
+
+
 class Ledger:
     """The view's usage, plus whatever has been charged since. Cohorts in a cycle count as none."""
 
@@ -38,9 +43,25 @@ class Ledger:
     def used(self, queue: ClusterQueue, slot: Slot) -> int:
         return self._path(queue, slot)[0].used
 
-    def borrows(self, queue: ClusterQueue, slot: Slot, amount: int) -> bool:
-        account = self._path(queue, slot)[0]
-        return bool(queue.parent) and account.used + amount > account.total
+    def borrowing_level(self, queue: ClusterQueue, slot: Slot, amount: int) -> int:
+        """How many cohorts up the nearest node is whose own quota holds `amount` more; 0 for the queue."""
+        path = self._path(queue, slot)
+        for level, account in enumerate(path):
+            if account.used + amount <= account.total:
+                return level
+            amount -= max(0, account.kept - account.used)
+        return len(path) - 1
+
+    def seeks_victims(self, queue: ClusterQueue, slot: Slot, amount: int) -> bool:
+        """Whether Kueue would consider preempting for `amount`, rather than call it hopeless at once."""
+        path = self._path(queue, slot)
+        if amount > _available([replace(account, used=0) for account in path]):
+            return False
+        return (
+            amount <= path[0].total
+            or self.borrowing_level(queue, slot, amount) < len(path) - 1
+            or queue.policies.preempt_to_borrow != NEVER
+        )
 
     def available(self, queue: ClusterQueue, slot: Slot) -> int:
         """What Kueue would admit without preempting anything."""
@@ -48,28 +69,34 @@ class Ledger:
 
     def room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         """`available`, plus an upper bound on what Kueue could take back for a Workload of this rank."""
-        path = self._path(queue, slot)
-        freed = self._preemptible(queue, queue.policies.within_queue, rank).get(slot, 0)
-        _use(path, -freed)
-        room, unused = _available(path), path[0].total - path[0].used
-        _use(path, freed)
-        if unused > room and queue.policies.reclaim != NEVER:
-            room = min(unused, room + self._reclaimable(queue, slot, rank))
+        path, policies = self._path(queue, slot), queue.policies
+        own = [(path, self._preemptible(queue, policies.within_queue, rank).get(slot, 0))]
+        with _freed(own):
+            room = _available(path)
+            # Quota is reclaimed for the queue, or for a cohort above it that has lent to one outside.
+            unused = max((_available(path[:level]) for level in range(1, len(path))), default=0)
+        if unused > room and policies.reclaim != NEVER:
+            with _freed(own + self._borrowers(queue, slot, policies.reclaim, rank)):
+                room = min(unused, _available(path))
+        if policies.preempt_to_borrow != NEVER:
+            below = Rank(min(rank.priority, policies.highest_victim + 1), rank.created)
+            with _freed(own + self._borrowers(queue, slot, policies.preempt_to_borrow, below)):
+                room = max(room, _available(path))
         return max(0, room)
 
     def charge(self, queue: ClusterQueue, usage: Usage) -> None:
         for slot, amount in usage.items():
             _use(self._path(queue, slot), amount)
 
-    def _reclaimable(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
-        total = 0
+    def _borrowers(self, queue: ClusterQueue, slot: Slot, policy: str, rank: Rank) -> list[_Victims]:
+        found = []
         for other in self.view.relatives(queue):
-            account = self._path(other, slot)[0]
-            if other is not queue and account.used > account.total:
+            path = self._path(other, slot)
+            if other is not queue and path[0].used > path[0].total:
                 # Usage that is out of view may be of any priority.
-                victims = self._preemptible(other, queue.policies.reclaim, rank).get(slot, 0)
-                total += account.used - self.view.usage(other.name).get(slot, 0) + victims
-        return total
+                unseen = path[0].used - self.view.usage(other.name).get(slot, 0)
+                found.append((path, unseen + self._preemptible(other, policy, rank).get(slot, 0)))
+        return found
 
     def _preemptible(self, queue: ClusterQueue, policy: str, rank: Rank) -> Usage:
         if policy == NEVER:
@@ -125,3 +152,12 @@ def _use(path: list[_Account], amount: int) -> None:
         before = max(0, account.used - account.kept)
         account.used += amount
         amount = max(0, account.used - account.kept) - before
+
+
+@contextmanager
+def _freed(victims: list[_Victims]) -> Iterator[None]:
+    for path, amount in victims:
+        _use(path, -amount)
+    yield
+    for path, amount in victims:
+        _use(path, amount)
