@@ -39,7 +39,7 @@ def shared(scene, stopped_controller):
 @pytest.fixture
 def ray(shared):
     """Expired, so that each test's work arrives during the grace."""
-    shared.expires()
+    shared.expires(timeout=60)  # a test that failed may have left its work behind
     return shared
 
 
@@ -88,11 +88,12 @@ def test_request_resources_until_it_is_cleared(ray):
 
 
 def test_work_that_a_gate_holds_back(ray, scene):
-    ray.drive(
-        "ray.remote(Cache).options(name='held', lifetime='detached', resources={'special': 1}).remote()"
-    )
+    ray.drive("""
+        held = ray.remote(num_cpus=0, resources={"special": 1})(Cache)
+        held.options(name="held", lifetime="detached").remote()
+    """)
     scene.wait_for(lambda: scene.allowances() == {"reserved": 0}, "the gate", PATIENCE)
-    ray.stays_busy("work waiting for")
+    ray.stays_busy("work waiting for special")
     ray.is_freed_by(ray.drive, "ray.kill(ray.get_actor('held'))")
 
 

@@ -81,8 +81,8 @@ class Ray:
             cluster and "deletionTimestamp" not in cluster["metadata"] and not cluster["spec"].get("suspend")
         )
 
-    def expires(self):
-        return self.scene.wait_for(lambda: self.status().expired_at, "expiry", PATIENCE)
+    def expires(self, timeout=PATIENCE):
+        return self.scene.wait_for(lambda: self.status().expired_at, "expiry", timeout)
 
     def expires_anew(self, moment):
         """And a whole threshold after `moment`. The record has whole seconds."""
