@@ -1,6 +1,7 @@
 """A waiting Workload as a claim on quota."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
 from scalegate.model.clusters import Group
 from scalegate.model.quantity import Resources
@@ -53,11 +54,28 @@ def claims_in(scope: Scope, ledger: Ledger) -> list[Claim]:
             ours |= {member.pending.uid: (member, None)} if member.pending else {}
 
     claims = []
+    alike: dict[Hashable, Claim] = {}
     for workload in sorted(scope.pending.values(), key=lambda w: (-w.priority, w.created, w.name)):
         pod = view.pods.get(workload.owner_uid)
-        if not (pod and pod.leaving):
-            claims.append(_claim(ledger, workload, *ours.get(workload.uid, (None, None))))
+        if pod and pod.leaving:
+            continue
+        member, pod_group = ours.get(workload.uid, (None, None))
+        key = _likeness(workload, member, pod_group) if pod and not workload.replaces else workload.uid
+        if key in alike:
+            claims.append(replace(alike[key], workload=workload, shortages={}))
+        else:
+            claims.append(alike.setdefault(key, _claim(ledger, workload, member, pod_group)))
     return claims
+
+
+def _likeness(workload: Workload, member: Member | None, pod_group: str | None) -> Hashable:
+    """All that `_claim` reads of a pod's Workload. A group's pods come in batches, which then cost as one."""
+    return (
+        (id(member), pod_group, workload.local_queue, workload.priority, workload.created),
+        (workload.verdict, workload.generation, workload.backing_off),
+        tuple((each.name, each.count, id(each.shape)) for each in workload.pod_sets),
+        tuple((name, *totals.items()) for name, totals in workload.requested.items()),
+    )
 
 
 def _claim(ledger: Ledger, workload: Workload, member: Member | None, pod_group: str | None) -> Claim:

@@ -79,6 +79,9 @@ def remember(memory: Memory, decision: Decision) -> None:
             memory.backoffs.setdefault(uid, {})[change.group] = change.backoff
         elif change.step is Step.CLEARED:
             memory.backoffs.get(uid, {}).pop(change.group, None)
+        if change.step is Step.RAISED:  # it has had its turn, and must not stand in line behind itself
+            turn = uid, change.group
+            memory.promises = [each for each in memory.promises if (each.cluster_uid, each.group) != turn]
         if change.promise:
             memory.promises.append(change.promise)
 

@@ -83,6 +83,7 @@ class Request:
         self.rank = rank
         self.asks = {ask.name: ask for ask in asks}
         self._ledger = ledger
+        self._last: tuple[tuple[int, Counts], Assignment] | None = None
         self._parts = {ask.name: self._parts_of(ask) for ask in asks}
         self._has_choice = any(len(part.eligible) > 1 for parts in self._parts.values() for part in parts)
 
@@ -108,6 +109,12 @@ class Request:
         return next((name for name, parts in self._parts.items() if not all(p.eligible for p in parts)), None)
 
     def assign(self, counts: Counts) -> Assignment:
+        question = self._ledger.charges, dict(counts)
+        if self._last is None or self._last[0] != question:
+            self._last = question, self._assign(counts)
+        return self._last[1]
+
+    def _assign(self, counts: Counts) -> Assignment:
         """After a failure Kueue tries again at once, each pod set going on from the flavor that it took."""
         first, resume = self._attempt(counts, {})
         if not first.fits and self._has_choice:

@@ -36,6 +36,7 @@ class Ledger:
 
     def __init__(self, view: View) -> None:
         self.view = view
+        self.charges = 0  # answers stay the same for as long as this does
         self._accounts: dict[tuple[bool, str, Slot], _Account] = {}
         self._paths: dict[tuple[str, Slot], list[_Account]] = {}
         self._victims: dict[tuple[str, str, Rank], Usage] = {}
@@ -85,6 +86,7 @@ class Ledger:
         return max(0, room)
 
     def charge(self, queue: ClusterQueue, usage: Usage) -> None:
+        self.charges += bool(usage)
         for slot, amount in usage.items():
             _use(self._path(queue, slot), amount)
 
