@@ -8,6 +8,7 @@ import pytest
 MARKERS = [
     "sandbox_only: needs the sandbox's process control or its marked pods; deselected on kind",
     "own_sandbox: starts a sandbox itself, so it runs before the shared one is up; deselected on kind",
+    "disruptive: stops a part of the control plane; leave it out on a sandbox that others use",
 ]
 
 

@@ -22,6 +22,7 @@ from scalegate.kube.login import log_in
 Object = dict[str, Any]
 
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+USER_AGENT = f"scalegate/{__version__}"
 _LONGEST_WAIT = 30.0
 
 
@@ -85,7 +86,7 @@ class Client:
     def log_in(self) -> None:
         self.login = log_in(*self._source)
         self._api = ApiClient(self.login.configuration)
-        self._api.user_agent = f"scalegate/{__version__}"
+        self._api.user_agent = USER_AGENT
 
     def request(
         self,

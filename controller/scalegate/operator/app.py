@@ -1,14 +1,15 @@
 """Puts the controller together and runs it until it is told to stop or a part fails."""
 
 import asyncio
+import gc
 import logging
+import os
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import kopf
-
 from scalegate import __version__
-from scalegate.errors import UserError
 from scalegate.kube.client import Client
 from scalegate.operator.audit import Audit
 from scalegate.operator.events import Events
@@ -31,7 +32,7 @@ class Controller:
         self._store = store = Store(settings.kueue_config)
 
         # Separate clients, so that an audit or a burst of Events never uses up the gates' rate limit.
-        reader, poster = self._client(timeout=60, attempts=3), self._client(timeout=10, attempts=3)
+        reader, poster = self._client(timeout=20, attempts=3), self._client(timeout=10, attempts=3)
         writer = self._client(timeout=10, attempts=1)
         require_apis(reader)
         self._require_rights(reader)
@@ -40,11 +41,12 @@ class Controller:
 
         self._elector = None
         if settings.election:
-            lease_client = self._client(timeout=settings.election.duration / 3, attempts=1)
+            lease_client = self._client(timeout=min(5, settings.election.duration / 3), attempts=1)
             lease_client.after = metrics.count_error
             self._elector = Elector(lease_client, settings.election)
             writer.before = poster.before = self._elector.check
 
+        self._reader = reader
         self._audit = Audit(reader, settings, store, self._on_trusted)
         self._events = Events(poster, settings.dry_run)
         self._reconciler = Reconciler(settings, writer, store, self._installation, self._events, metrics)
@@ -99,7 +101,8 @@ class Controller:
                     lambda: audit.synced_once and self._leading(), lambda: audit.trusted
                 ),
                 *([self._elector.hold_forever(store.touch_all)] if self._elector else []),
-                watch(self._settings, audit.handle),  # last: at its end kopf waits for younger tasks
+                # Last, since at its end kopf waits for younger tasks.
+                watch(self._settings, self._reader, audit.handle, audit.doubt),
             ]
             tasks = [asyncio.create_task(job) for job in jobs]
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -117,7 +120,14 @@ def run(settings: Settings) -> None:
     controller = Controller(settings)
     scope = ", ".join(settings.namespaces) or "all namespaces"
     log.info("scalegate %s watches %s%s", __version__, scope, " in a dry run" if settings.dry_run else "")
+    gc.freeze()  # what is loaded by now stays, so collections need not look at it
+    sys.setswitchinterval(0.001)  # a write's thread waits this long for its turn after each socket call
+    exit_code = 1
     try:
-        asyncio.run(controller.run())
-    except kopf.LoginError as error:
-        raise UserError(f"the API server no longer accepts the credentials ({error}); renew them") from None
+        asyncio.new_event_loop().run_until_complete(controller.run())
+        exit_code = 0
+    finally:
+        # Python waits for its threads, and one whose request gets no answer can take a minute.
+        impatience = threading.Timer(2, os._exit, [exit_code])
+        impatience.daemon = True
+        impatience.start()

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import random
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from scalegate.contract.fields import Json
@@ -16,6 +18,7 @@ from scalegate.operator.watches import WATCHED, selector_for
 log = logging.getLogger(__name__)
 
 _CATCH_UP = 20.0  # how long the watches may make no progress towards a list before it is taken again
+_FIRST_PAGE = 0.2  # time for kopf to hand over the start of a list, whose versions make ours cheap
 
 
 class Audit:
@@ -28,6 +31,7 @@ class Audit:
         self._store = store
         self._on_trusted = on_trusted
         self._doubted: set[Kind] = set(WATCHED)
+        self._doubts: Counter[Kind] = Counter()  # an audit cannot answer a doubt that is newer than its list
         self._asked = asyncio.Event()
         self._deleted: set[str] | None = None  # collected during an audit
 
@@ -37,46 +41,48 @@ class Audit:
 
     def doubt(self, *kinds: Kind) -> None:
         self._doubted.update(kinds or WATCHED)
+        self._doubts.update(kinds or WATCHED)
         self._asked.set()
 
     def handle(self, kind: Kind, event: str | None, obj: Json) -> None:
-        if event == "DELETED":
-            self._store.drop(kind.name, obj["metadata"]["uid"])
-            if self._deleted is not None:
-                self._deleted.add(obj["metadata"]["uid"])
+        if event != "DELETED":
+            self._store.put(kind.name, obj)
             return
-        if event is None and self.synced_once:  # a relist: there was a gap
-            self.doubt(kind)
-        self._store.put(kind.name, obj)
+        self._store.drop(kind.name, obj["metadata"]["uid"])
+        if self._deleted is not None:
+            self._deleted.add(obj["metadata"]["uid"])
 
     async def run_forever(self) -> None:
         while True:
-            self._asked.clear()
-            for kind in [each for each in WATCHED if self.trusted or each in self._doubted]:
-                await self._audit(kind)
-            if not self.trusted:
-                await asyncio.sleep(1)
-                continue
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), self._settings.audit_interval)
+                # Not wait_for: it starts a task, which kopf would wait for and then cancel at its end.
+                async with asyncio.timeout(self._settings.audit_interval):
+                    await self._asked.wait()
+            await asyncio.sleep(_FIRST_PAGE)
+            self._asked.clear()
+            # A kind that kopf has not begun to list comes up when it does.
+            for kind in [each for each in self._doubts if self.trusted or each in self._doubted]:
+                try:
+                    await self._audit(kind)
+                except ApiError as error:
+                    log.warning("cannot check the view of %s, so no gate is cleared: %s", kind.plural, error)
+                    self.doubt(kind)
+                    await asyncio.sleep(error.retry_after + random.uniform(0.5, 1.5))
+                    break
 
     async def _audit(self, kind: Kind) -> None:
-        stored = self._store.versions[kind.name]
+        stored, doubts = self._store.versions[kind.name], self._doubts[kind]
         before = set(stored)
-        deleted: set[str] = set()
-        self._deleted = deleted
+        deleted = self._deleted = set()
         try:
             listed = await asyncio.to_thread(self._list, kind, max(stored.values(), default=None))
             for uid in before - listed.keys():
                 self._store.drop(kind.name, uid)
-            complete = await _caught_up(listed, stored, deleted)
-        except ApiError as error:
-            log.warning("cannot check the view of %s, so no gate is cleared: %s", kind.plural, error)
-            complete = False
+            complete = await _caught_up(listed, stored, deleted, lambda: self._doubts[kind] != doubts)
         finally:
             self._deleted = None
         if not complete:
-            self._doubted.add(kind)
+            self.doubt(kind)
         elif kind in self._doubted:
             self._doubted.remove(kind)
             if self.trusted:
@@ -95,9 +101,11 @@ class Audit:
         }
 
 
-async def _caught_up(listed: dict[str, int], stored: dict[str, int], deleted: set[str]) -> bool:
+async def _caught_up(
+    listed: dict[str, int], stored: dict[str, int], deleted: set[str], outdated: Callable[[], bool]
+) -> bool:
     progress = time.monotonic()
-    while time.monotonic() - progress < _CATCH_UP:
+    while time.monotonic() - progress < _CATCH_UP and not outdated():
         behind = {uid: at for uid, at in listed.items() if stored.get(uid, 0) < at and uid not in deleted}
         if not behind:
             return True

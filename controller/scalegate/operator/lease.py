@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import socket
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -28,9 +29,11 @@ class Elector:
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._deadline = 0.0
         self._seen = "", 0.0  # the other holder's last resourceVersion, and when it was first seen
+        self._asking = threading.Lock()  # a renewal that is under way must not follow the release
+        self._ended = False
 
     def leading(self) -> bool:
-        return time.monotonic() < self._deadline
+        return not self._ended and time.monotonic() < self._deadline
 
     def check(self, method: str) -> None:
         """Holds back a write once the Lease may be lost. It is asked before every attempt."""
@@ -38,7 +41,7 @@ class Elector:
             raise ApiError(409, "not sent, since this replica does not hold the Lease")
 
     async def hold_forever(self, on_elected: Callable[[], None]) -> None:
-        pause = self._duration * 2 / 15
+        pause = min(2, self._duration * 2 / 15)
         while not await asyncio.to_thread(self._try):  # noqa: ASYNC110 - it polls the server
             await asyncio.sleep(pause)
         log.info("leading, with Lease %s/%s", self._namespace, self._name)
@@ -47,20 +50,27 @@ class Elector:
             await asyncio.sleep(pause)
             renewal = asyncio.ensure_future(asyncio.to_thread(self._try))
             await asyncio.wait([renewal], timeout=max(0, self._deadline - time.monotonic()))
-        self._deadline = 0.0
+        self._ended = True
         raise UserError(f"lost Lease {self._namespace}/{self._name}; exiting, so that another replica leads")
 
     def release(self) -> None:
         """Lets the standby take over at once. Call it when no write is under way."""
-        was_leading, self._deadline = self.leading(), 0.0
+        if self._ended:  # it was lost
+            return
+        self._ended = True
         try:
-            lease = self._client.get(LEASE, self._namespace, self._name) if was_leading else None
-            if lease and lease["spec"].get("holderIdentity") == self._identity:
-                self._store(lease, {"holderIdentity": ""})
+            with self._asking:
+                lease = self._client.get(LEASE, self._namespace, self._name)
+                if lease and lease["spec"].get("holderIdentity") == self._identity:
+                    self._store(lease, {"holderIdentity": ""})
         except ApiError as error:
             log.warning("the Lease was not released: %s", error)
 
     def _try(self) -> bool:
+        with self._asking:
+            return not self._ended and self._take_or_renew()
+
+    def _take_or_renew(self) -> bool:
         started, was_leading = time.monotonic(), self.leading()
         try:
             lease = self._client.get(LEASE, self._namespace, self._name)

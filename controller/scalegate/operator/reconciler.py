@@ -20,6 +20,7 @@ from scalegate.policy.scope import Scope, scope_around
 log = logging.getLogger(__name__)
 
 _AFTER_FAULT = 10.0
+_LONG_DECISION = 0.003
 
 
 class Reconciler:
@@ -52,8 +53,12 @@ class Reconciler:
                 store.dirty_clusters.clear()
                 store.dirty_queues.clear()
             while (store.dirty_clusters or store.dirty_queues) and active():
+                started = time.monotonic()
                 self._decide(*self._next_scope(), trusted())
-                await asyncio.sleep(0)  # lets writes start and events in, between scopes
+                # Lets writes start and events in. An event takes many turns of the loop to get through
+                # kopf, and in a large cohort each turn would otherwise wait for another long decision.
+                spent = time.monotonic() - started
+                await asyncio.sleep(spent / 3 if spent > _LONG_DECISION else 0)
 
     def _next_scope(self) -> tuple[Scope, float]:
         """The scope of the oldest change, and since when any part of it has been due."""
