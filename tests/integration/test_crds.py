@@ -1,5 +1,6 @@
 """The CRD patches. Most tests use a copy of KubeRay's CRD in another API group, which no operator reads."""
 
+import contextlib
 import functools
 import json
 import os
@@ -16,16 +17,17 @@ from scalegate.kube import crd_patches
 from scalegate.kube.client import ApiError
 from scalegate.kube.crd import GateShape, field_schema, gate_shape
 from scalegate.kube.crd_patches import IDLE_TERMINATION, PATCHES, SCALE_GATE, apply_patches, remove_patches
-from scalegate.kube.kinds import CRD, RAY_CLUSTER, RAY_CLUSTER_CRD, Kind
+from scalegate.kube.kinds import CRD, RAY_CLUSTER_CRD, Kind
 from scalegate.kube.kuberay import operator_versions
 from scalegate.manifests.reading import read_manifests
 from scalegate.sandbox.cluster import Sandbox
 from scalegate.sandbox.programs import kuberay, tool
 from scalegate.sandbox.settings import Settings
 from scalegate.sandbox.waiting import wait_for
+from tests.support.controller import Controller
 from tests.support.install import ROOT, run
 from tests.support.manifests import objects_in, ray_object
-from tests.support.scene import Group, LiveScene
+from tests.support.scene import LiveScene
 
 OLD, NEW = "1.7.0", "1.8.0"
 FILE = "ray.io_rayclusters.yaml"
@@ -222,23 +224,30 @@ def test_the_operators_version_is_found(scene):
 
 
 @pytest.mark.own_sandbox
-def test_the_way_from_a_patched_old_kuberay_to_the_new():
-    with Sandbox.up(Settings(kuberay=OLD)) as sandbox, LiveScene(sandbox) as scene:
+def test_the_way_from_a_patched_old_kuberay_to_the_new_under_a_running_controller(tmp_path):
+    with (
+        Sandbox.up(Settings(kuberay=OLD)) as sandbox,
+        LiveScene(sandbox) as scene,
+        contextlib.closing(Controller(scene, tmp_path)) as controller,
+    ):
 
         def crds(*words):
             run(sys.executable, "-m", "scalegate.cli", "crds", *words, f"--kubeconfig={sandbox.kubeconfig}")
             return gate_shape(sandbox.client.get(CRD, None, RAY_CLUSTER_CRD))
 
-        cluster = (
-            sandbox.client,
-            RAY_CLUSTER,
-            scene.namespace,
-            scene.start(scene.ray_cluster(Group("a"), mode=None)),
-        )
+        def field():
+            return dig(worker_groups(scene.cluster())[0], "scaleStrategy", "scaleGate")
+
+        controller.start()
+        scene.queue()
+        scene.start(scene.ray_cluster())
         head = scene.head()
+        scene.scale({"reserved": 4})
+        since = scene.wait_for(scene.gates, "the gate")["reserved"].since
+        assert field() is None
+
         assert crds("apply") is GateShape.STRINGS
-        wait_until_kept(*cluster, STRINGS)
-        set_gates(*cluster, STRINGS)
+        scene.wait_for(lambda: field() == [names.QUOTA_GATE], "the gate as a string")
 
         # The trap: Helm has upgraded the operator and left the CRD.
         sandbox.restart("kuberay", kuberay=NEW)
@@ -247,10 +256,12 @@ def test_the_way_from_a_patched_old_kuberay_to_the_new():
 
         assert crds("remove", "scale-gate") is GateShape.NONE
         sandbox.install_crds(kuberay(NEW))
-        wait_until_kept(*cluster, [{"type": names.QUOTA_GATE}])
-        assert not gates_of(scene.cluster())
+        scene.wait_for(lambda: field() == [{"type": names.QUOTA_GATE}], "the gate as an object")
+        assert scene.gates()["reserved"].since == since
         sandbox.restart("kuberay")
-        scene.scale({"a": 1})
-        scene.wait_for(lambda: scene.ready() == {"a": 1}, "the new operator to start a worker")
+        scene.scale({"reserved": 2})
+        scene.wait_for(
+            lambda: scene.ready() == {"reserved": 2} and not scene.gated(), "the new operator's work"
+        )
         assert scene.head() == head
         assert crds("apply") is GateShape.OBJECTS

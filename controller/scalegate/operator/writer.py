@@ -99,6 +99,9 @@ class Writer:
             self._failures.pop(cluster.uid, None)
         except ApiError as error:
             await self._recover(cluster, error)
+        except Exception:  # without the pause, the next decision would repeat it at once
+            log.exception("cannot write", extra={"cluster": f"{cluster.namespace}/{cluster.name}"})
+            await asyncio.sleep(_LONGEST_PAUSE)
         finally:
             del self._busy[cluster.uid]
             self._store.touch(cluster.uid)

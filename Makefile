@@ -1,0 +1,92 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' controller/scalegate/__init__.py)
+PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
+OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
+
+.DEFAULT_GOAL := help
+# One sandbox at a time.
+.NOTPARALLEL:
+.PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-kind bench soak lint fmt lock \
+	manifests verify helm-lint docker-build deploy undeploy install uninstall
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
+
+$(INSTALLED): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "scalegate needs Python 3.11 or later; pass PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	@touch $@
+
+demo: $(INSTALLED) ## Show fallback and idle termination live, on a local cluster.
+	$(BIN)/scalegate demo
+
+run: $(INSTALLED) ## Run the controller against the current kubeconfig.
+	$(BIN)/scalegate run --log-format text $(ARGS)
+
+test: lint ## Run every check and test, on a local cluster.
+	$(BIN)/scalegate sandbox prepare
+	$(PYTEST)
+
+test-fast: $(INSTALLED) ## Run the unit tests; no cluster.
+	$(PYTEST) tests/unit
+
+test-e2e: $(INSTALLED) ## Run the end-to-end tests only.
+	$(PYTEST) tests/e2e
+
+test-agreement: $(INSTALLED) ## Check the quota arithmetic against real Kueue in 200 scenes.
+	SCALEGATE_TEST_SCENES=200 $(PYTEST) tests/integration/test_agreement.py
+
+test-matrix: $(INSTALLED) ## Run the main tests on other versions of Kueue, KubeRay and Ray.
+	$(BIN)/python hack/matrix.py $(ARGS)
+
+test-kind: $(INSTALLED) ## Run the end-to-end tests on kind; needs Docker.
+	SCALEGATE_TEST_BACKEND=kind $(PYTEST) tests/e2e
+
+bench: $(INSTALLED) ## Run the benchmarks; BENCH_JSON names a file for the figures.
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(INSTALLED) ## Run the fault tests for 20 minutes.
+	SCALEGATE_TEST_SOAK=20m $(PYTEST) tests/integration/test_faults.py
+
+lint: $(INSTALLED) ## Run ruff, mypy and the import linter.
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fmt: $(INSTALLED) ## Format the code.
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+lock: $(INSTALLED) ## Update requirements.lock from pyproject.toml.
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file requirements.lock
+
+manifests: $(INSTALLED) ## Regenerate the kustomize tree and the chart's copy of the extension.
+	$(BIN)/python hack/generate.py
+
+verify: $(INSTALLED) ## Fail if a generated file is out of date.
+	$(BIN)/python hack/generate.py --check
+
+helm-lint: $(INSTALLED) ## Lint the chart.
+	"$$($(BIN)/python -c 'from scalegate.sandbox.programs import tool; print(tool("helm"))')" lint --strict config/chart
+
+docker-build: ## Build the controller's image, named IMG.
+	docker build -t $(or $(IMG),scalegate:$(VERSION)) .
+
+deploy: $(INSTALLED) ## Install the controller with kustomize; takes IMG and OVERLAY.
+	$(BIN)/python hack/deploy.py deploy $(if $(IMG),--image $(IMG)) $(OVERLAY_FLAG)
+
+undeploy: $(INSTALLED) ## Stop the controller, take its gates off and remove it.
+	$(BIN)/python hack/deploy.py undeploy $(OVERLAY_FLAG)
+
+install: $(INSTALLED) ## Apply the optional patches to KubeRay's CRD.
+	$(BIN)/scalegate crds apply
+
+uninstall: $(INSTALLED) ## Take those patches off.
+	$(BIN)/scalegate crds remove

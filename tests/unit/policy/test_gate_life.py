@@ -1,0 +1,160 @@
+"""What becomes of a gate over time."""
+
+import pytest
+
+from scalegate.contract import names
+from scalegate.contract.gates import KUEUE_DISAGREES, QUOTA_EXCEEDED, Gate
+from scalegate.policy import notices
+from scalegate.policy.memory import Memory
+from tests.support.objects import T0, Policy, cluster, group, pod_workloads, queue, slices, workload
+
+GATE = Gate(2, QUOTA_EXCEEDED, T0, T0 + 60)
+
+
+def refused(quota, held=0, asked=4, **more):
+    return queue(a=quota), cluster(group("a", asked)), slices({"a": held}, {"a": asked}, **more)
+
+
+def trimmed(quota, held=2, mode="elastic", hosts=1):
+    if mode == "pod":
+        ray = cluster(group("a", held, hosts=hosts, queue="main"), gates={"a": GATE})
+        return queue(a=quota), ray, pod_workloads("a", admitted=held * hosts)
+    return (
+        queue(a=quota),
+        cluster(group("a", held, hosts=hosts), gates={"a": GATE}),
+        slices({"a": held * hosts}),
+    )
+
+
+def steps(policy):
+    return [step for _, _, step in policy.steps]
+
+
+@pytest.mark.parametrize("mode", ["elastic", "pod"])
+@pytest.mark.parametrize(
+    ("quota", "hosts", "clears"), [(2, 1, False), (3, 1, True), (5, 2, False), (6, 2, True)]
+)
+def test_it_clears_with_room_for_one_whole_replica_more(mode, quota, hosts, clears):
+    assert steps(Policy().show(*trimmed(quota, mode=mode, hosts=hosts)).wait(30)) == ["cleared"] * clears
+
+
+def test_room_that_is_gone_in_a_moment_clears_nothing():
+    policy = Policy()
+    for _ in range(20):
+        policy.show(*trimmed(3)).wait(0.3).show(*trimmed(2)).wait(0.3)
+    assert policy.steps == []
+
+
+def test_a_waiting_workload_gets_freed_room_before_a_gate_does():
+    assert Policy().show(*trimmed(3), workload("job", {"a": 1}, verdict="no")).wait(10).steps == []
+
+
+def test_a_workload_that_kueue_never_admits_does_not_keep_the_room():
+    assert steps(Policy().show(*trimmed(3), workload("job", {"a": 1}, verdict="no")).wait(17)) == ["cleared"]
+
+
+def test_the_allowance_follows_the_room_while_pods_are_queued():
+    policy = Policy().show(*refused(1))
+    assert policy.show(*refused(3)).allowances() == {"a": 1}
+    assert policy.wait(1).allowances() == {"a": 3}
+    assert policy.show(*refused(2)).allowances() == {"a": 2}
+    assert policy.show(*refused(4)).wait(1).allowances() == {"a": 4}
+    assert policy.show(*refused(5)).wait(1).allowances() == {}
+
+
+def gated_at_zero(name, since, replicas=0):
+    gate = Gate(0, QUOTA_EXCEEDED, T0 - since, T0 + 60)
+    ray = cluster(group("a", replicas), name=name, gates={"a": gate})
+    return [ray, *slices({"a": replicas}, owner=("RayCluster", name))]
+
+
+def test_freed_room_goes_to_the_oldest_gate_and_the_others_never_notice():
+    others = gated_at_zero("second", 5), gated_at_zero("third", 1)
+    policy = Policy().show(queue(a=1), gated_at_zero("first", 9), *others).wait(6)
+    policy.show(queue(a=1), gated_at_zero("first", 9, replicas=1), *others).wait(30)
+    assert policy.steps == [("first", "a", "cleared")]
+
+
+def test_room_that_the_first_does_not_want_clears_the_others_once():
+    policy = Policy().show(queue(a=1), *(gated_at_zero(f"c{n}", 30 - n) for n in range(20))).wait(9)
+    assert steps(policy) == ["cleared"] * 20
+
+
+def test_kueue_has_the_last_word():
+    policy = Policy().show(*refused(9, held=1))
+    assert policy.wait(14.9).allowances() == {}
+    assert policy.wait(0.2).allowances() == {"a": 1}
+    assert policy.gates["ray"]["a"].reason == KUEUE_DISAGREES
+    assert policy.show(*trimmed(9, held=1)).wait(55).allowances() == {"a": 1}
+    assert steps(policy.wait(10)) == ["raised", "lifted"]
+
+
+def test_an_admission_ends_a_disagreement():
+    policy = Policy().show(*refused(9, held=1)).wait(16)
+    assert steps(policy.show(*trimmed(9, held=4))) == ["raised", "cleared"]
+
+
+def test_new_counts_get_their_own_time_to_be_admitted():
+    assert Policy().show(*refused(9)).wait(10).show(*refused(9, asked=5)).wait(10).steps == []
+
+
+def test_a_disagreement_spares_the_group_that_kueue_does_not_name():
+    verdict = "couldn't assign flavors to pod set b: topology doesn't allow to fit"
+    both = cluster(group("a", 2), group("b", 2)), slices({"a": 0, "b": 0}, {"a": 2, "b": 2}, verdict=verdict)
+    assert Policy().show(queue(a=9, b=9), *both).wait(16).allowances() == {"b": 0}
+
+
+def test_failed_retries_double_up_to_ten_minutes():
+    policy, waits = Policy(), []
+    for _ in range(6):
+        gate = policy.show(*refused(2, held=2)).gates["ray"]["a"]
+        waits.append(gate.retry_at - policy.now)
+        policy.show(*trimmed(2)).wait(waits[-1])
+    assert waits == [60, 120, 240, 480, 600, 600]
+    assert steps(policy) == ["raised", "lifted"] * 6
+
+
+def test_a_gate_that_cleared_starts_over():
+    policy = Policy().show(*refused(2)).wait(200).show(*trimmed(3)).wait(1).show(*refused(3))
+    assert policy.gates["ray"]["a"].retry_at == policy.now + 60
+
+
+def test_while_any_pods_are_queued_all_of_a_clusters_gates_are_renewed():
+    ray = cluster(group("a", 2), group("b", 3), gates={"a": GATE})
+    policy = Policy().show(queue(a=2, b=0), ray, slices({"a": 2, "b": 0}, {"a": 2, "b": 3})).wait(3600)
+    assert policy.allowances() == {"a": 2, "b": 0}
+    assert set(steps(policy)[1:]) == {"renewed"}
+    assert all(gate.retry_at > policy.now for gate in policy.gates["ray"].values())
+
+
+def test_a_restart_changes_nothing():
+    policy = Policy().show(*refused(2)).show(*trimmed(2)).wait(10)
+    policy.memory = Memory()
+    assert steps(policy.wait(10)) == ["raised"]
+
+
+def test_a_doubted_view_loosens_nothing_but_still_gates():
+    policy = Policy()
+    policy.trusted = False
+    assert policy.show(*refused(2)).show(*trimmed(9)).wait(300).allowances() == {"a": 2}
+
+
+@pytest.mark.parametrize(
+    "ray",
+    [
+        cluster(group("a", 2), gates={"gone": GATE}),
+        cluster(group("a", 2), gates={"a": GATE}, annotations={names.IGNORE: "true"}),
+        cluster(group("a", 2), gates={"a": Gate(2, QUOTA_EXCEEDED, T0, T0 + 10**8)}),
+    ],
+    ids=["its group is gone", "the cluster is ignored", "an absurd retryAt"],
+)
+def test_a_gate_that_has_no_business_goes_at_once(ray):
+    assert Policy().show(queue(a=2), ray, slices({"a": 2})).allowances() == {}
+
+
+@pytest.mark.parametrize("key", [names.GATES, names.PRIORITIES, names.IDLE_SECONDS, names.AUTOSCALER])
+def test_a_malformed_annotation_is_named_and_gating_goes_on(key):
+    ray = cluster(group("a", 4), annotations={key: "{nonsense"})
+    policy = Policy().show(queue(a=2), ray, slices({"a": 0}, {"a": 4}))
+    assert policy.allowances() == {"a": 2}
+    assert policy.notices[notices.INVALID_VALUE].startswith(key)
