@@ -31,6 +31,7 @@ spec:
     replicas: 0
     minReplicas: 0
     maxReplicas: 32
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:
@@ -46,6 +47,7 @@ spec:
     replicas: 0
     minReplicas: 0
     maxReplicas: 32
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:

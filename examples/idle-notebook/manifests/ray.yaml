@@ -32,6 +32,7 @@ spec:
     replicas: 1
     minReplicas: 1
     maxReplicas: 4
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:

@@ -38,6 +38,7 @@ spec:
       replicas: 0
       minReplicas: 0
       maxReplicas: 20
+      rayStartParams: {}
       template:
         spec:
           nodeSelector:
@@ -53,6 +54,7 @@ spec:
       replicas: 0
       minReplicas: 0
       maxReplicas: 20
+      rayStartParams: {}
       template:
         spec:
           nodeSelector:

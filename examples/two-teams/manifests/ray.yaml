@@ -31,6 +31,7 @@ spec:
     replicas: 0
     minReplicas: 0
     maxReplicas: 20
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:
@@ -46,6 +47,7 @@ spec:
     replicas: 0
     minReplicas: 0
     maxReplicas: 20
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:
@@ -90,6 +92,7 @@ spec:
     replicas: 0
     minReplicas: 0
     maxReplicas: 20
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:
@@ -105,6 +108,7 @@ spec:
     replicas: 0
     minReplicas: 0
     maxReplicas: 20
+    rayStartParams: {}
     template:
       spec:
         nodeSelector:

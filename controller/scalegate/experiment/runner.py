@@ -1,0 +1,195 @@
+"""Plays an experiment. All variants take each step together, so that they share one time axis."""
+
+import contextlib
+import importlib.metadata
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from scalegate import __version__
+from scalegate.contract.times import format_time
+from scalegate.experiment.inputs import priorities
+from scalegate.experiment.measures import measure, time_to_capacity
+from scalegate.experiment.result import Outcome, Result, StepRecord, VariantRecord
+from scalegate.experiment.scratch import Scratch
+from scalegate.experiment.stage import Stage
+from scalegate.experiment.timeline import Experiment, describe, describe_quota
+from scalegate.kube.client import Client
+from scalegate.operator.installation import require_apis
+from scalegate.sandbox.controller import ControllerProcess
+
+_PAUSE = 0.3
+# A step that is still changing this long after its longest timer is given up as unsettled.
+_RESTLESS = 180.0
+
+
+class Progress(Protocol):
+    def say(self, line: str) -> None:
+        """A milestone."""
+
+    def waiting(self, what: str) -> None:
+        """Called after every look."""
+
+
+def play(experiment: Experiment, kubeconfig: Path, context: str | None, progress: Progress) -> Result:
+    client = Client(kubeconfig, context)
+    require_apis(client)
+    with Scratch(client) as scratch, contextlib.ExitStack() as stack:
+        stack.callback(progress.say, "Cleaning up")
+        progress.say(f"Creating copies of the manifests, labelled {scratch.selector}")
+        stages = [Stage(scratch, experiment, index) for index in range(len(experiment.scenario.variants))]
+        for stage in stages:
+            stack.callback(stage.stop)
+            stage.create_queues()
+        for stage in stages:
+            stage.create_clusters()
+        controller = None
+        if namespaces := [name for stage in stages if stage.variant.scalegate for name in stage.namespaces]:
+            flags = [f"--namespace={','.join(namespaces)}", f"--selector={scratch.selector}"]
+            flags += [f"--idle-grace={experiment.scenario.timers.idle_grace:f}s"]
+            flags += [f"--context={context}"] if context else []
+            controller = stack.enter_context(_controller(kubeconfig, flags))
+        run = _Run(experiment, stages, controller, progress)
+        stack.enter_context(_Faults(run.note))
+        return run.play(client)
+
+
+class _Faults(logging.Handler):
+    """Keeps the autoscalers' logs off the terminal. A fault becomes a note, since it can skew the result."""
+
+    _LEVELS = (
+        ("ray", logging.ERROR),
+        ("scalegate.autoscaler", logging.WARNING),
+        ("scalegate", logging.ERROR),
+    )
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        super().__init__()
+        self._note = note
+        self._left = 5
+
+    def __enter__(self) -> None:
+        for name, level in self._LEVELS:
+            logger = logging.getLogger(name)
+            logger.handlers, logger.propagate = [self], False
+            logger.setLevel(level)
+
+    def __exit__(self, *_: object) -> None:
+        self._left = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = " ".join(record.getMessage().split())[:300]
+        if self._left and " answered 404 " not in text:  # an idle cluster is deleted under its autoscaler
+            self._left -= 1
+            self._note(f"an autoscaler reported: {text}")
+
+
+@contextlib.contextmanager
+def _controller(kubeconfig: Path, flags: Sequence[str]) -> Iterator[ControllerProcess]:
+    """Its log stays only if the controller has failed."""
+    with tempfile.NamedTemporaryFile(prefix="scalegate-controller-", suffix=".log", delete=False) as file:
+        log = Path(file.name)
+    controller = ControllerProcess(kubeconfig, log, "--log-format=text", *flags)
+    try:
+        yield controller
+    finally:
+        if controller.process.poll() is None:
+            log.unlink()
+        controller.kill()
+
+
+class _Run:
+    def __init__(
+        self,
+        experiment: Experiment,
+        stages: Sequence[Stage],
+        controller: ControllerProcess | None,
+        progress: Progress,
+    ) -> None:
+        self._experiment = experiment
+        self._stages = stages
+        self._controller = controller
+        self._controller_ready = controller is None
+        self._progress = progress
+        self._notes = list(experiment.inputs.notes)
+
+    def play(self, client: Client) -> Result:
+        scenario = self._experiment.scenario
+        self._settle(None, 0)
+        for stage in self._stages:
+            self.note(*stage.check_start())
+        started_at, began = time.time(), time.monotonic()
+        steps: list[StepRecord] = []
+        outcomes: list[list[Outcome]] = [[] for _ in self._stages]
+        for number, step in enumerate(scenario.steps, 1):
+            self._progress.say(f"Step {number} of {len(scenario.steps)}: {step.name}")
+            start = steps[-1].end if steps else 0
+            for stage in self._stages:
+                stage.apply(step)
+            self._settle(began, step.hold)
+            end = round(time.monotonic() - began, 2)
+            steps.append(StepRecord(name=str(step.name), changes=describe(step), start=start, end=end))
+            for stage, own in zip(self._stages, outcomes, strict=True):
+                own.append(self._outcome(stage, steps[-1]))
+
+        ranks = {name: priorities(each.obj) for name, each in self._experiment.inputs.clusters.items()}
+        return Result(
+            title=scenario.title,
+            started_at=format_time(started_at),
+            seconds=steps[-1].end,
+            versions={
+                "scalegate": __version__,
+                "ray": importlib.metadata.version("ray"),
+                "kubernetes": client.request("GET", "/version")["gitVersion"],
+            },
+            timers=scenario.timers.model_dump(by_alias=True, exclude_none=True),
+            notes=self._notes,
+            priorities=ranks,
+            steps=steps,
+            variants=[
+                VariantRecord(
+                    name=stage.variant.name,
+                    scalegate=stage.variant.scalegate,
+                    changes=[describe_quota(each) for each in stage.variant.quota],
+                    measures=measure(stage.samples, own, ranks, steps[-1].end),
+                    outcomes=own,
+                    samples=stage.samples,
+                )
+                for stage, own in zip(self._stages, outcomes, strict=True)
+            ],
+        )
+
+    def _outcome(self, stage: Stage, step: StepRecord) -> Outcome:
+        if stage.awaited:
+            self.note(f"variant {stage.variant.name} was still changing at the end of step {step.name}")
+        seconds = time_to_capacity(stage.samples, step.start, step.end)
+        return Outcome(
+            settled=not stage.awaited, time_to_capacity=seconds, clusters=stage.samples[-1].clusters
+        )
+
+    def note(self, *notes: str) -> None:
+        for note in notes:
+            if note not in self._notes:
+                self._notes.append(note)
+                self._progress.say(f"note: {note}")
+
+    def _settle(self, began: float | None, hold: float) -> None:
+        start = time.monotonic()
+        while True:
+            if self._controller:
+                self._controller.check()
+                self._controller_ready = self._controller_ready or self._controller.is_ready()
+            for stage in self._stages:
+                stage.look(began)
+            awaited = [stage.awaited for stage in self._stages if stage.awaited]
+            awaited += [] if self._controller_ready else ["the controller"]
+            waited = time.monotonic() - start
+            if waited > hold + max(stage.patience for stage in self._stages) + _RESTLESS:
+                return
+            if waited >= hold and not awaited:
+                return
+            self._progress.waiting(awaited[0] if awaited else "the step's hold to end")
+            time.sleep(_PAUSE)

@@ -1,0 +1,256 @@
+"""The scenario file. It is a stored format: within a version, fields may be added but never change."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+from pydantic.alias_generators import to_camel
+
+from scalegate.contract.fields import FieldError, dig, shown
+from scalegate.contract.times import format_duration, parse_duration
+from scalegate.errors import UserError
+from scalegate.manifests.reading import Source, read_documents
+from scalegate.model.quantity import parse_quantity
+
+T = TypeVar("T")
+
+API_VERSION = "scalegate.dev/v1"
+MAX_VARIANTS = 8
+MAX_STEPS = 100
+MAX_CHANGES = 50  # of one kind, in a step or a variant
+MAX_COUNT = 1000
+MAX_NEIGHBOUR_PODS = 100
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _printable(text: str) -> str:
+    if any(ord(char) < 32 or 127 <= ord(char) < 160 or 0xD800 <= ord(char) < 0xE000 for char in text):
+        raise ValueError(f"{shown(text)} holds a control character; write it on one line")
+    return text
+
+
+def _quantity(value: Any) -> str:
+    if parse_quantity(value) < 0:
+        raise ValueError(f"{shown(value)} is negative; write 0 or more")
+    return str(value).strip()
+
+
+def _seconds(least: float) -> BeforeValidator:
+    def parse(value: Any) -> float:
+        seconds = parse_duration(str(value))
+        if not least <= seconds <= 86400:
+            raise ValueError(f"{shown(value)} is out of range; choose from {least:g}s to 24h")
+        return seconds
+
+    return BeforeValidator(parse)
+
+
+def _whole(seconds: float) -> float:
+    if seconds % 1:
+        raise ValueError(f"Ray counts this in whole seconds; write it like {format_duration(seconds + 0.5)}")
+    return seconds
+
+
+Text = Annotated[
+    str, Field(min_length=1, max_length=253), BeforeValidator(_as_text), AfterValidator(_printable)
+]
+Quantity = Annotated[str, BeforeValidator(_quantity)]
+Seconds = Annotated[float, _seconds(0)]
+Amount = Annotated[float, Field(ge=0.0001, le=1e15)]  # Ray's resolution
+# One entry needs no list around it.
+Many = Annotated[
+    list[T],
+    Field(max_length=MAX_CHANGES),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", strict=True, frozen=True, str_strip_whitespace=True
+    )
+
+
+class Demand(_Part):
+    """What a cluster's work needs from now on, in Ray's resources."""
+
+    cluster: Text | None = None
+    name: Text = "work"
+    count: Annotated[int, Field(ge=0, le=MAX_COUNT)]
+    resources: Annotated[dict[Text, Amount], Field(min_length=1, max_length=20)] | None = None
+    labels: Annotated[dict[Text, Text], Field(max_length=20)] | None = None
+    placement_group: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] | None = None
+
+
+class Driver(_Part):
+    cluster: Text | None = None
+    connected: bool
+
+
+class Quota(_Part):
+    queue: Text  # a ClusterQueue, or a Cohort
+    flavor: Text
+    resource: Text
+    nominal_quota: Quantity | None = None
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
+
+    def amounts(self) -> dict[str, str]:
+        """By Kueue's field names."""
+        return self.model_dump(by_alias=True, exclude={"queue", "flavor", "resource"}, exclude_none=True)
+
+
+class Neighbour(_Part):
+    """Pods of somebody else. After its first step, its name and `pods` are enough."""
+
+    name: Text = "neighbour"
+    pods: Annotated[int, Field(ge=0, le=MAX_NEIGHBOUR_PODS)] = 1
+    queue: Text | None = None
+    flavor: Text | None = None
+    requests: Annotated[dict[Text, Quantity], Field(min_length=1, max_length=20)] | None = None
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
+
+
+class Step(_Part):
+    name: Text | None = None
+    quota: Many[Quota] = []
+    neighbour: Many[Neighbour] = []
+    driver: Many[Driver] = []
+    demand: Many[Demand] = []
+    hold: Seconds = 0
+
+
+class Variant(_Part):
+    name: Text
+    scalegate: bool = True
+    quota: Many[Quota] = []
+    allocate_timeout: Annotated[float, _seconds(1)] | None = None
+
+
+class Timers(_Part):
+    """The defaults are those of a real cluster. None leaves the manifests' own value."""
+
+    autoscaler_interval: Annotated[float, _seconds(0.2)] = 5
+    idle_timeout: Annotated[float, _seconds(1), AfterValidator(_whole)] | None = None
+    idle_termination: Annotated[float, _seconds(2)] | None = None
+    idle_grace: Seconds = 30
+
+
+class Scenario(_Part):
+    api_version: Literal["scalegate.dev/v1"]
+    kind: Literal["Scenario"]
+    title: Text = "Experiment"
+    manifests: Many[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]] = []
+    timers: Timers = Timers()
+    variants: Annotated[list[Variant], Field(min_length=1, max_length=MAX_VARIANTS)] = [
+        Variant(name="scalegate")
+    ]
+    steps: Annotated[list[Step], Field(min_length=1, max_length=MAX_STEPS)]
+
+
+def read_scenario(path: str) -> tuple[Scenario, Source]:
+    documents = [each for each in read_documents([path]) if each.value is not None]
+    scenarios = [each for each in documents if dig(each.value, "kind") == "Scenario"]
+    if len(scenarios) != 1 or len(documents) > 1:
+        start = f"`apiVersion: {API_VERSION}` and `kind: Scenario`"
+        if not scenarios:
+            raise UserError(f"{path}: holds no scenario; one starts with {start}")
+        extra = next(each for each in documents if each is not scenarios[0])
+        raise UserError(
+            f"{extra.source}: a document beside the scenario; move it to a file of its own, "
+            "and name manifests under `manifests`"
+        )
+    source = Source(scenarios[0].source.file)
+    try:
+        return parse_scenario(scenarios[0].value), source
+    except FieldError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def parse_scenario(value: Mapping[str, Any]) -> Scenario:
+    if value.get("apiVersion") not in (API_VERSION, None):
+        mend = f"write {API_VERSION}, or upgrade scalegate"
+        raise FieldError("apiVersion", f"{shown(value['apiVersion'])} is unknown", mend)
+    value = _without_nulls(value)
+    try:
+        return Scenario.model_validate(value)
+    except ValidationError as failure:
+        # A misspelt field also makes the right one missing, and says more.
+        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise FieldError(_path(value, error["loc"]), *_explain(error)) from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """As in Kubernetes, null is absent."""
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _path(value: Any, steps: Sequence[int | str]) -> str:
+    """As the user wrote it: an entry without a list has no index."""
+    path = ""
+    for step in steps:
+        if isinstance(step, int) and isinstance(value, list):
+            path, value = f"{path}[{step}]", value[step]
+        elif isinstance(step, str) and step != "[key]":
+            path, value = f"{path}.{step if step.isprintable() else shown(step)}", dig(value, step)
+    return path[1:200]
+
+
+_PARTS: dict[str, type[_Part]] = {
+    "steps": Step,
+    "variants": Variant,
+    "timers": Timers,
+    "demand": Demand,
+    "driver": Driver,
+    "quota": Quota,
+    "neighbour": Neighbour,
+}
+_EXPECTED = {
+    "string_type": "text; quote it",
+    "int_type": "a whole number; write it like 4, without quotes",
+    "float_type": "a number; write it like 4 or 0.5, without quotes or a unit",
+    "bool_type": "true or false; write it without quotes",
+    "list_type": "a list; start each entry with a dash",
+    "dict_type": "a mapping; check the indentation",
+    "model_type": "a mapping; check the indentation",
+}
+
+
+def _explain(error: Any) -> tuple[str, str]:
+    """The problem and the mend."""
+    kind, given = error["type"], shown(error["input"])
+    if kind == "missing":
+        return "is missing", "add it"
+    if kind == "extra_forbidden":
+        *parents, name = [step for step in error["loc"] if isinstance(step, str)]
+        known = [
+            str(each.alias) for each in (_PARTS[parents[-1]] if parents else Scenario).model_fields.values()
+        ]
+        close = difflib.get_close_matches(name[:100], known, 1)
+        return "is no field", f"write {close[0]}" if close else f"the fields are {', '.join(known)}"
+    if kind == "too_long":
+        sizes = error["ctx"]
+        return f"has {sizes['actual_length']} entries", f"keep to {sizes['max_length']}"
+    if kind in ("too_short", "string_too_short"):
+        return "is empty", "fill it in"
+    if kind == "value_error":
+        text = str(error["ctx"]["error"])
+    elif kind in _EXPECTED:
+        text = f"{given} is not {_EXPECTED[kind]}"
+    else:
+        text = f"{given} is not valid; it {error['msg'].partition(' ')[2]}"
+    problem, _, mend = text.rpartition("; ")
+    return problem, mend

@@ -1,0 +1,117 @@
+"""Everything that one run creates. It all carries the run's label, and only that is ever deleted."""
+
+import contextlib
+import functools
+import secrets
+from collections.abc import Iterable
+from typing import Self
+
+from scalegate.contract.fields import Json, dig
+from scalegate.errors import UserError
+from scalegate.kube import kinds
+from scalegate.kube.client import ApiError, Client, Object
+from scalegate.kube.kinds import Kind
+from scalegate.operator.settings import EXPERIMENT_LABEL
+from scalegate.sandbox.inside import status
+from scalegate.sandbox.view import is_gated
+from scalegate.sandbox.waiting import wait_for
+
+JOB = Kind("batch/v1", "Job", "jobs")
+BACKGROUND = {"propagationPolicy": "Background"}
+
+
+class Scratch:
+    """A context manager, which cleans up however it is left."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.run = secrets.token_hex(4)
+        self.selector = f"{EXPERIMENT_LABEL}={self.run}"
+        self._served = functools.cache(client.served)
+        self._kinds: dict[Kind, None] = {}  # noted before a request, which an interrupt may cut short
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        try:
+            self._clean_up()
+        except (UserError, KeyboardInterrupt) as error:
+            plurals = ",".join(dict.fromkeys(kind.plural for kind in self._cluster_wide()))
+            first = f"{failure}. Then " if isinstance(failure, UserError) else ""
+            raise UserError(
+                f"{first}the clean-up did not finish ({str(error) or 'interrupted'}); "
+                f"finish it with: kubectl delete {plurals} -l {self.selector}"
+            ) from None
+
+    def kind_of(self, obj: Json) -> Kind:
+        kind = self._served(obj["apiVersion"]).get(obj["kind"])
+        if kind is None:
+            mend = "install Kueue 0.17 and KubeRay 1.7 or later, or correct apiVersion"
+            raise UserError(f"the cluster serves no {obj['kind']} in {obj['apiVersion']}; {mend}")
+        return kind
+
+    def create(self, obj: Json) -> None:
+        """It may exist already, but only as this run's."""
+        kind, metadata = self.kind_of(obj), obj["metadata"]
+        new = kind not in self._kinds
+        self._kinds[kind] = None
+        try:
+            self.client.create(kind, obj)
+        except ApiError as error:
+            if new and 400 <= error.status < 409:
+                del self._kinds[kind]  # without the right to create it, there is none to delete it
+            found = error.status == 409 and self.client.get(kind, metadata.get("namespace"), metadata["name"])
+            if dig(found, "metadata", "labels", EXPERIMENT_LABEL) != self.run:
+                raise
+
+    def play_kubelet(self, pods: Iterable[Object]) -> None:
+        """Reports admitted pods as ready, with no address, and deleted ones as ended."""
+        for pod in pods:
+            metadata, phase = pod["metadata"], pod["status"]["phase"]
+            if "deletionTimestamp" in metadata and phase in ("Pending", "Running"):
+                report: Object = {"phase": "Failed"}  # finalizers wait for a final phase
+            elif phase == "Pending" and not is_gated(pod):
+                each = [status.of_container(one, status.running(), True) for one in pod["spec"]["containers"]]
+                report = status.of_pod(each, "", status.now())
+                del report["podIP"], report["podIPs"]
+            else:
+                continue
+            path = f"{kinds.POD.path(metadata['namespace'], metadata['name'])}/status"
+            body = {"metadata": {"uid": metadata["uid"]}, "status": report}
+            try:
+                self.client.request("PATCH", path, body, content_type="application/merge-patch+json")
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+
+    def _cluster_wide(self) -> list[Kind]:
+        return [kind for kind in self._kinds if not kind.namespaced]
+
+    def _names(self, kind: Kind) -> list[str]:
+        return [each["metadata"]["name"] for each in self.client.list(kind, None, self.selector)]
+
+    def _clean_up(self) -> None:
+        if not self._kinds:
+            return
+        namespaces = self._names(kinds.NAMESPACE)
+        for kind in self._cluster_wide():
+            for name in self._names(kind):
+                with contextlib.suppress(ApiError):  # what stays is reported below
+                    self.client.delete(kind, None, name)
+        # The namespace controller takes five seconds to begin, and Kueue keeps a queue that is in use.
+        for kind in (kinds.RAY_JOB, kinds.RAY_CLUSTER, JOB, kinds.WORKLOAD):
+            for namespace in namespaces:
+                with contextlib.suppress(ApiError):
+                    self.client.request("DELETE", kind.path(namespace), BACKGROUND)
+
+        def gone() -> bool:
+            ending = self.client.list(kinds.NAMESPACE, None, self.selector)
+            pods = [pod for name in namespaces for pod in self.client.list(kinds.POD, name)]
+            held = [pod for pod in pods if pod["metadata"].get("finalizers")]
+            self.play_kubelet(pod for pod in held if "deletionTimestamp" in pod["metadata"])
+            shared = [kind for kind in self._cluster_wide() if kind != kinds.NAMESPACE]
+            stay = any("deletionTimestamp" not in each["metadata"] for each in ending)
+            return not (held or stay or any(map(self._names, shared)))
+
+        wait_for(gone, "its objects to go", 120)

@@ -1,0 +1,237 @@
+"""One variant on the cluster: setting it up, making each step's changes, and looking at it."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+
+from scalegate.contract.fields import Json, dig, worker_groups
+from scalegate.errors import UserError
+from scalegate.experiment.inputs import namespace_of, priorities, quota_entries, templates
+from scalegate.experiment.isolation import NEIGHBOURS, Copies, set_quota
+from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused
+from scalegate.experiment.player import Player
+from scalegate.experiment.result import ClusterState, GroupState, QuotaState, Sample
+from scalegate.experiment.scenario import Neighbour, Quota, Step
+from scalegate.experiment.scratch import BACKGROUND, JOB, Scratch
+from scalegate.experiment.timeline import Experiment, describe_quota
+from scalegate.kube import kinds
+from scalegate.kube.client import ApiError, Object
+from scalegate.manifests.reading import Manifest
+from scalegate.model.parsing import QUEUE_LABEL
+from scalegate.model.quantity import NANO, parse_quantity
+from scalegate.sandbox.view import View, condition, is_true
+from scalegate.sandbox.waiting import wait_for
+
+
+class Stage:
+    def __init__(self, scratch: Scratch, experiment: Experiment, index: int) -> None:
+        self.variant = experiment.scenario.variants[index]
+        self.samples: list[Sample] = []
+        self.awaited = "the first look"  # empty while it is settled
+        self.patience = 0.0  # the longest that it has had reason to wait in this step
+        self._scratch = scratch
+        self._client = scratch.client
+        self._inputs = experiment.inputs
+        self._timers = timers = experiment.scenario.timers
+        self._copies = Copies(self._inputs, self.variant, timers, scratch.run, index)
+        self.namespaces = list(self._copies.namespaces.values())
+        self._players = {
+            name: Player(self._client, self.variant, timers.autoscaler_interval)
+            for name in self._inputs.clusters
+        }
+        self._existed: set[str] = set()
+        self._neighbours: dict[str, list[str]] = {}  # the names of each one's Jobs
+        self._jobs_made = 0
+        self._settling = Settling()
+
+    def create_queues(self) -> None:
+        for name in self.namespaces:
+            self._scratch.create(self._copies.namespace(name))
+        for manifest in self._inputs.others:
+            self._create(manifest)
+
+    def create_clusters(self) -> None:
+        def ready(queue: Json) -> bool:
+            return is_true(queue, "Active") or condition(queue, "Active").get("reason") == "Stopped"
+
+        wait_for(lambda: all(map(ready, self._queues())), "Kueue to take up the queues; see that it runs", 90)
+        for manifest in self._inputs.clusters.values():
+            self._create(manifest)
+
+    def check_start(self) -> list[str]:
+        """Raises if the variant says nothing about quota, and returns what is worth a note."""
+        notes = []
+        for name, manifest in self._inputs.clusters.items():
+            view = View(self._client, self._copies.namespaces[namespace_of(manifest.obj)])
+            parts = [manifest.obj, *templates(manifest.obj)]
+            if self.samples[-1].clusters[name].state != "running":
+                if not (refused := view.refused()):
+                    warnings = [each.get("note") for each in view.events() if each.get("type") == "Warning"]
+                    why = (
+                        self._plain(warnings[-1]) if warnings else "no Event says why; see that KubeRay runs"
+                    )
+                    raise manifest.error(f"it did not start: {why}")
+                why = self._plain(condition(refused[0], "QuotaReserved").get("message"))
+                notes.append(f"in variant {self.variant.name}, Kueue refuses {name} at its start: {why}")
+            elif any(dig(each, "metadata", "labels", QUEUE_LABEL) for each in parts) and not view.workloads():
+                mend = "turn on its integration, and let managedJobsNamespaceSelector match new namespaces"
+                raise manifest.error(f"Kueue does not manage its copy; {mend}")
+        return notes
+
+    def apply(self, step: Step) -> None:
+        for quota in step.quota:
+            self._set_quota(quota)
+        for neighbour in step.neighbour:
+            self._set_neighbour(neighbour)
+        for driver in step.driver:
+            self._players[str(driver.cluster)].driver = driver.connected
+        for demand in step.demand:
+            self._players[str(demand.cluster)].set_demand(demand)
+        self._settling.disturb()
+        self.patience = 0
+
+    def stop(self) -> None:
+        for player in self._players.values():
+            player.stop()
+
+    def look(self, began: float | None) -> None:
+        """`began` is the monotonic time of the first step. Before that no cluster is ended for being idle."""
+        clusters, doubts, seen = {}, [], []
+        for original, namespace in self._copies.namespaces.items():
+            if original == NEIGHBOURS and not self._jobs_made:
+                continue
+            pods = self._client.list(kinds.POD, namespace)
+            self._scratch.play_kubelet(pods)
+            workloads = View(self._client, namespace).workloads()
+            seen += [(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods]
+            if original == NEIGHBOURS:
+                doubts += self._neighbour_doubts(workloads)
+                continue
+            found = self._client.list(kinds.RAY_CLUSTER, namespace)
+            for name, manifest in self._inputs.clusters.items():
+                if namespace_of(manifest.obj) == original:
+                    look = self._look_at(name, manifest.obj, found, pods, workloads)
+                    clusters[name] = self._follow(name, look, began is not None)
+                    doubts += self._doubts(self._players[name], look, clusters[name], began is not None)
+        quota, now = list(self._quota()), time.monotonic()
+        sample = Sample(at=round(now - began, 2) if began else 0, clusters=clusters, quota=quota)
+        if began is None:
+            self.samples = [sample]
+        elif (clusters, quota) != (self.samples[-1].clusters, self.samples[-1].quota):
+            self.samples.append(sample)
+        loops = {name: each.loops for name, each in self._players.items() if each.loops is not None}
+        self.awaited = self._settling.awaited((clusters, quota, seen), loops, doubts, now)
+        self.patience = max([self.patience, *(each.patience for each in doubts)])
+
+    def _look_at(
+        self,
+        name: str,
+        obj: Json,
+        found: Sequence[Object],
+        pods: Sequence[Object],
+        workloads: Sequence[Object],
+    ) -> Look:
+        def is_ours(cluster: Json) -> bool:
+            maker = (cluster["metadata"].get("ownerReferences") or [cluster["metadata"]])[0]
+            return bool(maker["name"] == obj["metadata"]["name"])
+
+        cluster = next(filter(is_ours, found), {})
+        if cluster:
+            self._existed.add(name)
+        real_name = dig(cluster, "metadata", "name") or obj["metadata"]["name"]
+        own = [pod for pod in pods if dig(pod, "metadata", "labels", "ray.io/cluster") == real_name]
+        return Look(cluster, own, workloads, existed=name in self._existed and obj["kind"] != "RayJob")
+
+    def _follow(self, name: str, look: Look, playing: bool) -> ClusterState:
+        player, state, wanted = self._players[name], look.state(), priorities(self._inputs.clusters[name].obj)
+        head = look.running("head")[0] if state == "running" else None
+        if head and not self.variant.scalegate:
+            self._put_priorities_back(look.cluster, wanted)
+        player.follow(look.cluster, head, frozenset(look.running()))
+        if playing:
+            player.report(look.cluster)
+        groups = dict.fromkeys(wanted, GroupState()) | look.groups()
+        return ClusterState(state=state, demand=player.demand, waiting=player.waiting, groups=groups)
+
+    def _put_priorities_back(self, cluster: Json, wanted: dict[str, int]) -> None:
+        """Kueue erases them, and stock Ray would then spread its workers over the groups."""
+        changes = [
+            {"op": "add", "path": f"/spec/workerGroupSpecs/{index}/priority", "value": priority}
+            for index, group in enumerate(worker_groups(cluster))
+            if (priority := wanted[group["groupName"]]) != group.get("priority", 0)
+        ]
+        if changes:
+            metadata = cluster["metadata"]
+            self._client.patch(kinds.RAY_CLUSTER, metadata["namespace"], metadata["name"], changes)
+
+    def _doubts(self, player: Player, look: Look, state: ClusterState, playing: bool) -> Iterator[Doubt]:
+        yield from look.owed(self.variant.scalegate)
+        if state.waiting or any(each.allow is not None or each.queued for each in state.groups.values()):
+            yield Doubt(CONTENDED, "things to settle")
+        if state.waiting and self.variant.allocate_timeout and any(g.queued for g in state.groups.values()):
+            yield Doubt(self.variant.allocate_timeout + CONTENDED, "Ray to give up on the queued pods")
+        if playing:
+            yield from look.idle_workers(player.idle_groups())
+        if playing and not player.demand and not player.driver:
+            yield from look.idle_cluster(self._timers.idle_grace)
+
+    def _neighbour_doubts(self, workloads: Sequence[Json]) -> Iterator[Doubt]:
+        if len(workloads) != sum(map(len, self._neighbours.values())):
+            yield Doubt(OWED, "Kueue to see the neighbours")
+        if not all(is_refused(each) or is_true(each, "QuotaReserved") for each in workloads):
+            yield Doubt(OWED / 2, "Kueue's verdict on the neighbours")
+
+    def _queues(self) -> list[Object]:
+        queues = self._client.list(kinds.CLUSTER_QUEUE, None, self._scratch.selector)
+        return [each for each in queues if each["metadata"]["name"].startswith(self._copies.name(""))]
+
+    def _quota(self) -> Iterator[QuotaState]:
+        for queue in self._queues():
+            reserved = dig(queue, "status", "flavorsReservation") or []
+            used = {
+                (flavor["name"], each["name"]): each["total"]
+                for flavor in reserved
+                for each in flavor["resources"]
+            }
+            for flavor, entry in quota_entries(queue):
+                yield QuotaState(
+                    queue=self._copies.original(queue["metadata"]["name"]),
+                    flavor=self._copies.original(flavor),
+                    resource=entry["name"],
+                    nominal=parse_quantity(entry["nominalQuota"]) / NANO,
+                    used=parse_quantity(used.get((flavor, entry["name"]), 0)) / NANO,
+                )
+
+    def _set_quota(self, quota: Quota) -> None:
+        kind = kinds.CLUSTER_QUEUE if quota.queue in self._inputs.named("ClusterQueue") else kinds.COHORT
+        name = self._copies.name(quota.queue)
+        queue = self._client.request("GET", kind.path(None, name))
+        set_quota(queue, self._copies.name(quota.flavor), quota)
+        try:
+            self._client.patch(
+                kind, None, name, {"spec": {"resourceGroups": queue["spec"]["resourceGroups"]}}
+            )
+        except ApiError as error:
+            raise UserError(f"cannot set {describe_quota(quota)}: {self._plain(error)}") from None
+
+    def _set_neighbour(self, neighbour: Neighbour) -> None:
+        jobs = self._neighbours.setdefault(neighbour.name, [])
+        while len(jobs) > neighbour.pods:
+            self._client.delete(JOB, self._copies.namespaces[NEIGHBOURS], jobs.pop(), BACKGROUND)
+        while len(jobs) < neighbour.pods:
+            self._jobs_made += 1
+            jobs.append(f"neighbour-{self._jobs_made}")
+            for obj in self._copies.neighbour(neighbour, jobs[-1]):
+                self._scratch.create(obj)
+
+    def _create(self, manifest: Manifest) -> None:
+        try:
+            self._scratch.create(self._copies.of(manifest.obj))
+        except UserError as error:
+            raise manifest.error(f"in variant {self.variant.name}: {self._plain(error)}") from None
+
+    def _plain(self, text: object) -> str:
+        """A server's words, with the user's own names."""
+        for original, namespace in reversed(self._copies.namespaces.items()):
+            text = re.sub(rf"{namespace}(?![-.\w])", (original or "neighbours").replace("\\", ""), str(text))
+        return " ".join(str(text).replace(self._copies.name(""), "").split())

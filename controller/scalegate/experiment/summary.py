@@ -1,0 +1,62 @@
+"""The result as two tables of text, for the terminal and the report."""
+
+from collections.abc import Sequence
+
+from scalegate.experiment.measures import telling_slots
+from scalegate.experiment.result import ClusterState, Measures, Outcome, Result, Slot
+
+Table = list[list[str]]  # the first row is the heading
+
+
+def workers(cluster: ClusterState) -> str:
+    if cluster.state != "running":
+        return cluster.state
+    return " ".join(f"{name}={group.running}" for name, group in cluster.groups.items()) or "running"
+
+
+def ending(outcome: Outcome, name: str) -> str:
+    cluster = outcome.clusters[name]
+    waiting = f", {cluster.waiting} waiting" if cluster.waiting else ""
+    return f"{workers(cluster)}{waiting}{'' if outcome.settled else ', unsettled'}"
+
+
+def endings(result: Result) -> Table:
+    """Where each step ended."""
+    rows = [["Step", "Cluster", *(variant.name for variant in result.variants)]]
+    for index, step in enumerate(result.steps):
+        for name in result.priorities:
+            rows.append([step.name, name, *(ending(each.outcomes[index], name) for each in result.variants)])
+    return rows
+
+
+def slot_name(slot: Slot) -> str:
+    return f"{slot.resource} of {slot.queue}/{slot.flavor}"
+
+
+def seconds(value: float | None) -> str:
+    return "not reached" if value is None else f"{value:.1f} s"
+
+
+def _unused(measures: Measures, slot: Slot) -> str:
+    found = next((each for each in measures.unused_quota if each.key == slot.key), None)
+    return f"{found.unused_seconds / found.nominal_seconds:.0%}" if found and found.nominal_seconds else "-"
+
+
+def comparison(result: Result) -> Table:
+    every = [variant.measures for variant in result.variants]
+    return [
+        ["Measure", *(variant.name for variant in result.variants)],
+        ["Time to capacity", *(seconds(each.time_to_capacity) for each in every)],
+        ["Work-seconds spent waiting", *(f"{each.waiting_seconds:,.0f}" for each in every)],
+        ["Replica-seconds in all", *(f"{each.replica_seconds:,.0f}" for each in every)],
+        ["Replica-seconds on fallback", *(f"{each.fallback_replica_seconds:,.0f}" for each in every)],
+        *(
+            [f"Unused {slot_name(slot)}", *(_unused(each, slot) for each in every)]
+            for slot in telling_slots(result)
+        ),
+    ]
+
+
+def as_text(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
