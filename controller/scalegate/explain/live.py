@@ -1,0 +1,68 @@
+"""A snapshot of a running cluster, as far as this user may read it."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from scalegate.errors import UserError
+from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.kube import kinds
+from scalegate.kube.client import ApiError, Client, Object
+from scalegate.kube.kinds import Kind
+from scalegate.model.defaults import KueueConfig
+from scalegate.model.pods import RAY_POD_SELECTOR
+
+# Enough to say where each group stands.
+STANDING = (kinds.RAY_CLUSTER, kinds.RAY_JOB, kinds.RAY_SERVICE, kinds.POD, kinds.WORKLOAD, kinds.LOCAL_QUEUE)
+EVERYTHING = (
+    *STANDING,
+    kinds.CLUSTER_QUEUE,
+    kinds.COHORT,
+    kinds.FLAVOR,
+    kinds.LIMIT_RANGE,
+    kinds.RUNTIME_CLASS,
+    Kind(kinds.WORKLOAD.api_version, "WorkloadPriorityClass", "workloadpriorityclasses", namespaced=False),
+    Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False),
+)
+
+
+def readable(
+    client: Client, kind: Kind, namespace: str | None, selector: str | None = None
+) -> list[Object] | None:
+    """None when it is forbidden. A kind that is not installed has no objects."""
+    try:
+        return client.list(kind, namespace, selector)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return None if error.status == 403 else []
+
+
+def from_cluster(
+    client: Client,
+    namespace: str | None,
+    wanted: Sequence[Kind] = EVERYTHING,
+    *,
+    neighbours: bool = False,
+    config: KueueConfig | None = None,
+) -> Snapshot:
+    """`neighbours` reads the other namespaces too where it may, since they use the same quota."""
+    snapshot = Snapshot(live=True, config=config)
+
+    def read(kind: Kind) -> list[Object] | None:
+        selector = RAY_POD_SELECTOR if kind == kinds.POD else None
+        if neighbours and namespace and kind.namespaced:
+            if (found := readable(client, kind, None, selector)) is not None:
+                return found
+            snapshot.partial.add(kind.name)
+        return readable(client, kind, namespace, selector)
+
+    with ThreadPoolExecutor(len(wanted)) as pool:
+        for kind, found in zip(wanted, pool.map(read, wanted), strict=True):
+            if found is None:
+                snapshot.hidden.add(kind.name)
+            for obj in found or ():
+                snapshot.add(Entry(obj))
+    if kinds.RAY_CLUSTER.name in snapshot.hidden:
+        where = f"namespace {namespace}" if namespace else "all namespaces"
+        raise UserError(f"you may not list RayClusters in {where}; name a namespace of yours with -n")
+    return snapshot

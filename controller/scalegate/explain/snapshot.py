@@ -1,0 +1,110 @@
+"""The objects that a command looks at, from files or from a cluster, each parsed once."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from scalegate.contract.fields import FieldError, Json, dig
+from scalegate.errors import UserError
+from scalegate.explain.text import plain
+from scalegate.manifests.reading import read_manifests
+from scalegate.model.defaults import KueueConfig
+from scalegate.model.parsing import Meta, parse, uid_of
+from scalegate.model.view import PARSERS, View
+
+_KUEUE = "kueue.x-k8s.io"
+# Other projects have a Workload or a Job too, so a kind counts only in its own API group.
+_NAMESPACED = {
+    **dict.fromkeys(("RayCluster", "RayJob", "RayService"), "ray.io"),
+    **dict.fromkeys(("Workload", "LocalQueue"), _KUEUE),
+    **dict.fromkeys(("Pod", "LimitRange", "ConfigMap"), ""),
+    "Job": "batch",
+}
+_GROUPS = {
+    **_NAMESPACED,
+    **dict.fromkeys(("ClusterQueue", "Cohort", "ResourceFlavor", "WorkloadPriorityClass"), _KUEUE),
+    "RuntimeClass": "node.k8s.io",
+    "PriorityClass": "scheduling.k8s.io",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    obj: Json
+    source: str = ""  # file and line
+
+    @property
+    def kind(self) -> str:
+        return str(self.obj["kind"])
+
+    @property
+    def name(self) -> str:
+        return str(dig(self.obj, "metadata", "name") or "")
+
+    @property
+    def namespace(self) -> str:
+        return str(dig(self.obj, "metadata", "namespace") or "")
+
+    @property
+    def title(self) -> str:
+        return plain(f"{self.kind} {'/'.join(filter(None, (self.namespace, self.name)))}".strip())
+
+    def __str__(self) -> str:
+        return f"{plain(self.source)}: {self.title}" if self.source else self.title
+
+    def error(self, problem: object) -> UserError:
+        return UserError(f"{self}: {plain(problem)}")
+
+
+@dataclass(slots=True)
+class Snapshot:
+    live: bool
+    config: KueueConfig | None = None
+    hidden: set[str] = field(default_factory=set)  # kinds that this user may not list
+    partial: set[str] = field(default_factory=set)  # kinds listed in one namespace only, for lack of rights
+    bad: list[tuple[Entry, FieldError]] = field(default_factory=list)
+    _entries: dict[str, dict[tuple[str, str], tuple[Entry, object]]] = field(default_factory=dict)
+
+    def add(self, entry: Entry) -> None:
+        """Of two objects with one name the later wins, as with `kubectl apply`."""
+        try:
+            record = PARSERS[entry.kind](entry.obj) if entry.kind in PARSERS else None
+            if record is None:
+                parse(Meta, entry.obj)
+        except FieldError as error:
+            self.bad.append((entry, error))
+        else:
+            self._entries.setdefault(entry.kind, {})[entry.namespace, entry.name] = entry, record
+
+    def of(self, *kinds: str) -> Iterator[Entry]:
+        return (entry for kind in kinds for entry, _ in self._entries.get(kind, {}).values())
+
+    def get(self, kind: str, namespace: str, name: str) -> Entry | None:
+        found = self._entries.get(kind, {}).get((namespace, name))
+        return found[0] if found else None
+
+    def view(self) -> View:
+        """A new one each time, for the caller to change. What has no namespace goes by name, not UID."""
+        view = View(self.config)
+        for kind, entries in self._entries.items():
+            for entry, record in entries.values():
+                if record is not None:
+                    view.put(kind, uid_of(entry.obj) if entry.namespace else entry.name, record)
+        return view
+
+
+def from_files(paths: Iterable[str], namespace: str | None, config: KueueConfig | None = None) -> Snapshot:
+    """Objects that name no namespace are in `namespace`."""
+    snapshot = Snapshot(live=False, config=config)
+    for manifest in read_manifests(paths):
+        obj = manifest.obj
+        if _GROUPS.get(obj["kind"]) != obj["apiVersion"].rpartition("/")[0]:
+            continue
+        meta = obj["metadata"] = obj.get("metadata") or {}
+        if not meta.get("name") and meta.get("generateName"):
+            meta["name"] = meta["generateName"].rstrip("-")
+        if obj["kind"] in _NAMESPACED:
+            meta["namespace"] = meta.get("namespace") or namespace or "default"
+        else:
+            meta.pop("namespace", None)  # kustomize puts one on kinds that it does not know
+        snapshot.add(Entry(obj, str(manifest.source)))
+    return snapshot

@@ -1,0 +1,98 @@
+"""Setting the stage for a plan: whatever runs, or would, gets the Workloads that the input lacks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from scalegate.contract.fields import FieldError, dig
+from scalegate.explain import quotas
+from scalegate.explain.pod_sets import as_pod, priority_of
+from scalegate.explain.quotas import Setting
+from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.explain.subjects import Mode, Subject
+from scalegate.explain.trial import Replicas, Trial
+from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, at, parse, uid_of
+from scalegate.model.pods import PodShape
+from scalegate.model.workloads import PodSet
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Job(Meta):
+    """A batch Job or a plain pod."""
+
+    shape: Annotated[PodShape, at("spec.template.spec", "spec")]
+    count: Annotated[Count, at("spec.parallelism")] = 1
+
+
+def initial(subject: Subject) -> Replicas:
+    return {group.name: group.replicas for group in subject.cluster.groups}
+
+
+def set_stage(
+    snapshot: Snapshot,
+    subjects: Sequence[Subject],
+    target: Subject,
+    settings: Collection[Setting],
+    now: float,
+) -> Trial:
+    """What already runs keeps its quota under the new settings. What does not is admitted under them."""
+    trial = Trial(snapshot, now)
+    present = [each for each in subjects if each is target or not (snapshot.live or each.finished)]
+    for subject in present:
+        trial.enter(subject)
+    lacking = [
+        each
+        for each in present
+        if not snapshot.live and each.mode is not Mode.NONE and not trial.member(each).workloads()
+    ]
+    for subject in filter(_runs, lacking):
+        _restore(trial, subject)
+    quotas.apply(trial.view, settings)
+    for entry in snapshot.of("Job", "Pod"):
+        _admit_job(trial, snapshot, entry)
+    for subject in lacking:
+        if subject is not target and not subject.meta.given_uid and not _runs(subject):
+            trial.ask(subject, initial(subject))
+    trial.notes.clear()
+    trial.obstacles.clear()
+    return trial
+
+
+def _runs(subject: Subject) -> bool:
+    stored = subject.meta.given_uid or subject.entry.obj.get("status")
+    return bool(stored) and not subject.cluster.suspended and not dig(subject.entry.obj, "spec", "suspend")
+
+
+def _restore(trial: Trial, subject: Subject) -> None:
+    """The queues' statuses count this cluster already, so it must not be charged on top of them."""
+    view, cluster = trial.view, subject.cluster
+    pods, running = view.pods_of(cluster), initial(subject)
+    for group in cluster.groups:
+        if pods:
+            running[group.name] = sum(p.group == group.name and not p.gated for p in pods) // group.hosts
+        elif gate := cluster.gates.get(group.name):
+            running[group.name] = min(group.replicas, gate.allow)
+    queues = list(view.queues)
+    for queue in queues:
+        view.put("ClusterQueue", queue.name, replace(queue, reserved={}))
+    answer = trial.ask(subject, running)
+    if not answer.starts:  # a part of it must be waiting
+        trial.ask(subject, answer.admitted)
+    for queue in queues:
+        used = view.usage(queue.name)
+        reserved = {slot: max(used.get(slot, 0), queue.reserved.get(slot, 0)) for slot in queue.quotas}
+        view.put("ClusterQueue", queue.name, replace(queue, reserved=reserved))
+
+
+def _admit_job(trial: Trial, snapshot: Snapshot, entry: Entry) -> None:
+    meta = entry.obj["metadata"]
+    queue = dig(meta, "labels", QUEUE_LABEL)
+    if not queue or meta.get("uid") or trial.view.owned_by[uid_of(entry.obj)]:
+        return  # one from a cluster is in its queue's status
+    try:
+        job = parse(_Job, entry.obj)
+    except FieldError as error:
+        raise entry.error(error) from None
+    spec = dig(entry.obj, "spec", "template", "spec") or entry.obj["spec"]
+    pod_set = PodSet(count=job.count, shape=as_pod(job.shape) if entry.kind == "Pod" else job.shape)
+    trial.admit_job((entry.namespace, queue), pod_set, priority_of(snapshot, job.labels, spec))

@@ -1,0 +1,184 @@
+"""What a user asks about: a RayCluster, or a RayJob or RayService with its present or future cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, Any
+
+from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
+from scalegate.errors import UserError
+from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.explain.text import listed
+from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
+from scalegate.model.clusters import Cluster, parse_cluster
+from scalegate.model.parsing import QUEUE_LABEL, Meta, at, parse, uid_of
+from scalegate.model.pods import Container, PodShape
+
+DEFAULT_QUEUE = "default"  # Kueue sends whatever has no label to a LocalQueue of this name
+
+
+class Mode(StrEnum):
+    ELASTIC = "elastic"
+    FIXED = "fixed"  # one Workload, which cannot grow
+    POD = "pod"
+    NONE = "none"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Head:
+    shape: Annotated[PodShape, at("spec.headGroupSpec.template.spec")]
+    labels: Annotated[dict[str, str], at("spec.headGroupSpec.template.metadata.labels")] = field(
+        default_factory=dict
+    )
+    autoscales: Annotated[bool, at("spec.enableInTreeAutoscaling")] = False
+    autoscaler: Annotated[dict[str, Any], at("spec.autoscalerOptions")] = field(default_factory=dict)
+    sidecar: Annotated[Container, at("spec.autoscalerOptions")] = field(default_factory=Container)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Submitter:
+    mode: Annotated[str, at("spec.submissionMode")] = "K8sJobMode"
+    shape: Annotated[PodShape | None, at("spec.submitterPodTemplate.spec")] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Subject:
+    entry: Entry  # what the user wrote
+    meta: Meta
+    raw: Json  # the RayCluster
+    cluster: Cluster
+    exists: bool  # False for a cluster that its parent has yet to make
+    head: Head
+    submitter: Submitter | None
+    local_queue: str  # of the whole; empty in pod mode
+
+    @property
+    def mode(self) -> Mode:
+        if self.local_queue:
+            return Mode.ELASTIC if self.cluster.elastic else Mode.FIXED
+        return Mode.POD if self.pod_queues else Mode.NONE
+
+    @property
+    def pod_queues(self) -> set[str]:
+        labelled = {self.head.labels.get(QUEUE_LABEL, ""), *(g.local_queue for g in self.cluster.groups)}
+        return labelled - {""}
+
+    @property
+    def finished(self) -> bool:
+        return dig(self.entry.obj, "status", "jobDeploymentStatus") in ("Complete", "Failed")
+
+    def raw_group(self, name: str) -> Json:
+        return next(group for group in worker_groups(self.raw) if group["groupName"] == name)
+
+    def reference(self) -> dict[str, str]:
+        return {"kind": self.entry.kind, "namespace": self.entry.namespace, "name": self.entry.name}
+
+
+def subjects_in(snapshot: Snapshot) -> list[Subject]:
+    """Those that cannot be read are added to `snapshot.bad`."""
+    parents = {uid_of(each.obj): each for each in snapshot.of("RayJob", "RayService")}
+    pairs: list[tuple[Entry, Entry | None]] = []
+    for entry in snapshot.of("RayCluster"):
+        owner = parse(Meta, entry.obj).owner
+        pairs.append((parents.get(owner.uid, entry) if owner else entry, entry))
+    with_child = {id(top) for top, _ in pairs}
+    pairs += [
+        (each, None)
+        for each in parents.values()
+        if id(each) not in with_child and not dig(each.obj, "spec", "clusterSelector")
+    ]
+    subjects = []
+    for top, child in pairs:
+        try:
+            subjects.append(_subject(snapshot, top, child))
+        except FieldError as error:
+            snapshot.bad.append((top, error))
+    return subjects
+
+
+def _subject(snapshot: Snapshot, top: Entry, child: Entry | None) -> Subject:
+    check_fields(top.obj)
+    raw = child.obj if child else _future_cluster(top)
+    try:
+        cluster, head = parse_cluster(raw), parse(Head, raw)
+        _check_groups(cluster)
+    except FieldError as error:
+        if not error.field.startswith("spec"):
+            raise
+        problem, _, mend = str(error).removeprefix(f"{error.field}: ").rpartition("; ")
+        raise FieldError(field_name(top.obj, error.field.removeprefix("spec")[1:]), problem, mend) from None
+    meta = parse(Meta, top.obj)
+    # The label is added when an object is created, so a later `default` queue changes nothing.
+    defaulted = not meta.given_uid and snapshot.get("LocalQueue", top.namespace, DEFAULT_QUEUE)
+    return Subject(
+        entry=top,
+        meta=meta,
+        raw=raw,
+        cluster=cluster,
+        exists=child is not None,
+        head=head,
+        submitter=parse(Submitter, top.obj) if top.kind == "RayJob" else None,
+        local_queue=meta.label(QUEUE_LABEL) or (DEFAULT_QUEUE if defaulted else ""),
+    )
+
+
+def _check_groups(cluster: Cluster) -> None:
+    seen = set()
+    for index, group in enumerate(cluster.groups):
+        path = f"spec.workerGroupSpecs[{index}]"
+        if group.pod_set in seen:
+            raise FieldError(f"{path}.groupName", f"{shown(group.name)} is used twice", "rename one")
+        if group.min_replicas > group.max_replicas:
+            raise FieldError(f"{path}.minReplicas", "is above maxReplicas", "lower it")
+        seen.add(group.pod_set)
+
+
+def _future_cluster(parent: Entry) -> Json:
+    status = parent.obj.get("status")
+    name = dig(status, "rayClusterName") or dig(status, "activeServiceStatus", "rayClusterName")
+    owner = {"kind": parent.kind, "name": parent.name, "uid": uid_of(parent.obj), "controller": True}
+    metadata = {"name": name or parent.name, "uid": f"{owner['uid']}/cluster", "ownerReferences": [owner]}
+    spec = as_cluster(parent.obj)["spec"] or {}
+    return {"kind": "RayCluster", "metadata": {**parent.obj["metadata"], **metadata}, "spec": spec}
+
+
+def pick(snapshot: Snapshot, subjects: Sequence[Subject], name: str | None, namespace: str | None) -> Subject:
+    """`name` is NAME, KIND/NAME or NAMESPACE/NAME, and may be left out when there is only one."""
+    prefix, _, bare = (name or "").rpartition("/")
+
+    def matches(entry: Entry) -> bool:
+        qualifiers = ("", entry.namespace, entry.kind.lower(), f"{entry.kind.lower()}s")
+        named = not name or (entry.name == bare and prefix.lower().removesuffix(".ray.io") in qualifiers)
+        return named and namespace in (None, entry.namespace)
+
+    found = [each for each in subjects if matches(each.entry)]
+    found = found or [each for each in subjects if each.exists and matches(Entry(each.raw))]
+    if len({id(each.entry) for each in found}) == 1:  # a RayService has two clusters while it upgrades
+        active = dig(found[0].entry.obj, "status", "activeServiceStatus", "rayClusterName")
+        return max(found, key=lambda each: (each.cluster.name == active, each.cluster.created))
+    if found:
+        across = len({each.entry.namespace for each in found}) > 1
+        choices = (f"{e.entry.namespace if across else e.entry.kind.lower()}/{e.entry.name}" for e in found)
+        raise UserError(f"there are several Ray clusters; name one of {listed(choices)}")
+    for entry, error in snapshot.bad:
+        if entry.kind in CLUSTER_SPEC and matches(entry):
+            raise entry.error(error)
+    for entry in filter(matches, snapshot.of("RayJob")):
+        selected = dig(entry.obj, "spec", "clusterSelector", "ray.io/cluster")
+        if any(
+            (each.cluster.namespace, each.cluster.name) == (entry.namespace, selected) for each in subjects
+        ):
+            return pick(snapshot, subjects, f"raycluster/{selected}", entry.namespace)
+        raise entry.error(f"spec.clusterSelector: RayCluster {shown(selected)} is missing; add that cluster")
+    where = f"namespace {namespace}" if namespace else "the cluster" if snapshot.live else "the input"
+    others = listed(each.entry.name for each in subjects if namespace in (None, each.entry.namespace))
+    raise UserError(
+        f"no RayCluster, RayJob or RayService{f' named {shown(name)}' if name else ''} in {where}; "
+        + (
+            f"there is {others}"
+            if others
+            else "check -n and --context"
+            if snapshot.live
+            else "add one with -f"
+        )
+    )
