@@ -94,6 +94,12 @@ class View:
         pods = self._pods_of[cluster.namespace, cluster.name]
         return [pod for pod in pods if pod.cluster_uid in ("", cluster.uid) and not pod.leaving]
 
+    def leaving_with_quota(self, cluster: Cluster, group: str) -> int:
+        """Pod mode: the group's pods that are on their way out, and whose Workloads still hold quota."""
+        pods = self._pods_of[cluster.namespace, cluster.name]
+        leaving = (pod for pod in pods if pod.leaving and pod.group == group)
+        return sum(any(each.reserved_in for each in self.owned_by[pod.uid]) for pod in leaving)
+
     def slices_of(self, cluster: Cluster) -> list[Workload]:
         """The Workloads that count the whole cluster, oldest first. There are none in pod mode."""
         if cluster.parent and self._charged_child(cluster.parent.uid) is not cluster:

@@ -77,13 +77,25 @@ class Gatekeeper:
             backoff = self._first_backoff(name, allow)
             raised = Gate(allow, reason, math.floor(self._now), self._retry_at(backoff), standing.odd_cost)
             return Change(name, Step.RAISED, None, raised, Notice(notices.GATED, note), backoff)
-        if allow >= gate.allow and reason == gate.reason:
+        if reason == gate.reason and (allow >= gate.allow or self._may_be_passing(standing, gate)):
             return None
         lowered = replace(gate, allow=allow, reason=reason, pod_cost=standing.odd_cost)
         if reason != gate.reason:  # or a retryAt that is near would end it at once
             retry_at = max(gate.retry_at, math.ceil(self._now + self.timers.retry_after))
             lowered = replace(lowered, retry_at=retry_at)
         return Change(name, Step.ADJUSTED, gate, lowered, Notice(notices.ALLOWANCE_CHANGED, note))
+
+    def _may_be_passing(self, standing: Standing, gate: Gate) -> bool:
+        """In pod mode Kueue can admit a pod just as it is withdrawn, and refuse the one that was kept.
+
+        That quota comes back in a moment, and the queue's status shows it a moment later. A lower allowance
+        meanwhile would send the kept pod's work to the next group for good.
+        """
+        if standing.returning is None:
+            return False
+        explained = (standing.granted + standing.returning) // standing.group.hosts >= gate.allow
+        wait = self.timers.disagree_after if explained else self.timers.verdict_grace
+        return not self.stopwatch.lasted(self.cluster.uid, ("less", standing.group.name, explained), wait)
 
     def _loosen(self, standing: Standing, openings: dict[tuple[str, str], Opening]) -> Change | None:
         uid, group = self.cluster.uid, standing.group

@@ -31,6 +31,7 @@ class Standing:
     more: Ask | None = None  # how it would ask for one more pod; None when that cannot be admitted
     priority: int = 0  # of its Workload
     odd_cost: tuple[tuple[str, int], ...] = ()  # Kueue's charge for a pod, if the template does not give it
+    returning: int | None = None  # pod mode only: its pods that are leaving, and still hold quota
 
     @property
     def admitted(self) -> int:
@@ -133,6 +134,7 @@ class Assessor:
             shortages=missing[0].shortages if missing else (),
             more=Ask("main", shape, cost) if len(claims) == len(waiting) else None,
             priority=max((each.priority for each in workloads), default=0),
+            returning=self._view.leaving_with_quota(member.cluster, group.name),
             odd_cost=_if_odd(cost, computed),
         )
 

@@ -62,6 +62,26 @@ def test_the_allowance_follows_the_room_while_pods_are_queued():
     assert policy.show(*refused(5)).wait(1).allowances() == {}
 
 
+def withdrawn_as_admitted(stage):
+    """Of quota for two, one pod runs, one was withdrawn with quota, and the one that was kept is refused."""
+    ray = cluster(group("a", 2, queue="main"), gates={"a": GATE})
+    running, leaving, kept, *workloads = pod_workloads("a", admitted=2, waiting=1)
+    leaving["metadata"]["deletionTimestamp"] = "2027-01-15T08:00:00Z"
+    left = {"pod": [leaving, workloads[1]], "workload": [workloads[1]], "status": []}[stage]
+    return queue(a=2, reserved={"a": 2}), ray, running, kept, workloads[0], workloads[2], left
+
+
+def test_quota_that_a_withdrawn_pod_is_giving_back_does_not_lower_the_allowance():
+    policy = Policy().show(*withdrawn_as_admitted("pod")).wait(10)
+    policy.show(*withdrawn_as_admitted("workload")).wait(0.5).show(*withdrawn_as_admitted("status")).wait(1)
+    assert policy.show(*trimmed(2, mode="pod")).wait(30).steps == []
+
+
+@pytest.mark.parametrize(("stage", "seconds"), [("pod", 15), ("workload", 2)])
+def test_quota_that_does_not_come_back_lowers_it_after_all(stage, seconds):
+    assert Policy().show(*withdrawn_as_admitted(stage)).wait(seconds).allowances() == {"a": 1}
+
+
 def gated_at_zero(name, since, replicas=0):
     gate = Gate(0, QUOTA_EXCEEDED, T0 - since, T0 + 60)
     ray = cluster(group("a", replicas), name=name, gates={"a": gate})
