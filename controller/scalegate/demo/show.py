@@ -30,7 +30,7 @@ def choose_backend(directory: Path | None) -> tuple[str, contextlib.AbstractCont
         unshare_command()
     except UserError as reason:
         if not docker_answers():
-            raise UserError(f"{reason}; or start Docker, and the demo uses kind") from None
+            raise UserError(f"{reason}. The demo can also run on kind, once `docker info` works") from None
         return (
             "The sandbox cannot run here, so starting kind on Docker. This takes minutes.",
             KindCluster.up(),

@@ -161,7 +161,9 @@ class Story:
             admitted: dict[str, str] = {}
             for pod in self._stage.pods.versions():
                 labels = pod.obj["metadata"]["labels"]
-                if labels.get("ray.io/node-type") == "worker" and not is_gated(pod.obj):
+                if pod.deleted or "deletionTimestamp" in pod.obj["metadata"]:
+                    admitted.pop(pod.name, None)
+                elif labels.get("ray.io/node-type") == "worker" and not is_gated(pod.obj):
                     admitted[pod.name] = labels["ray.io/group"]
                     if all([*admitted.values()].count(group) == n for group, n in workers.items()):
                         return pod.at

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -15,9 +14,9 @@ from scalegate.sandbox.cache import last_line
 from scalegate.sandbox.waiting import wait_for
 
 # The command line, with a thread that ends it once the parent's end of stdin has closed.
-_TETHERED = f"""
+_TETHERED = """
 import os, runpy, threading
-threading.Thread(target=lambda: (os.read(0, 1), os.kill(os.getpid(), {signal.SIGKILL:d})), daemon=True).start()
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
 runpy.run_module("scalegate.cli", run_name="__main__")
 """
 
