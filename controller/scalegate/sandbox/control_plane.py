@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+import yaml
 
 from scalegate.sandbox import names
 from scalegate.sandbox.builders import merged
@@ -112,7 +112,7 @@ def _webhook_client(directory: Path, path: str) -> dict[str, str]:
 def kueue_webhooks(directory: Path, settings: Settings) -> list[dict[str, Any]]:
     """Kueue's own webhook configurations, pointed at its process."""
     manifests = kueue(settings.kueue).config / "components/webhook/manifests.yaml"
-    configurations = list(YAML(typ="safe").load_all(manifests))
+    configurations = list(yaml.safe_load_all(manifests.read_text()))
     for configuration in configurations:
         configuration["metadata"]["name"] = f"kueue-{configuration['metadata']['name']}"
         for webhook in configuration["webhooks"]:
@@ -125,10 +125,9 @@ def kueue_webhooks(directory: Path, settings: Settings) -> list[dict[str, Any]]:
 
 def converted_crds(settings: Settings) -> list[str]:
     """The CRDs whose v1beta1 needs Kueue's conversion webhook."""
-    folder, yaml = kueue(settings.kueue).config / "components/crd", YAML(typ="safe")
-    patches = [
-        yaml.load(folder / each["path"]) for each in yaml.load(folder / "kustomization.yaml")["patches"]
-    ]
+    folder = kueue(settings.kueue).config / "components/crd"
+    listed = yaml.safe_load((folder / "kustomization.yaml").read_text())["patches"]
+    patches = [yaml.safe_load((folder / each["path"]).read_text()) for each in listed]
     return [patch["metadata"]["name"] for patch in patches if "conversion" in patch.get("spec", {})]
 
 
