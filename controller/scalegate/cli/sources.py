@@ -9,7 +9,8 @@ import typer
 from scalegate.cli.output import tell
 
 if TYPE_CHECKING:
-    from scalegate.explain.snapshot import Entry
+    from scalegate.explain.snapshot import Entry, Snapshot
+    from scalegate.kube.client import Client
     from scalegate.model.defaults import KueueConfig
 
 KueueConfigFile = Annotated[
@@ -21,6 +22,44 @@ KueueConfigFile = Annotated[
         help="Kueue's Configuration, or its ConfigMap.",
     ),
 ]
+
+
+class Source:
+    """Files if any are given, or else the cluster. Files need no kubeconfig, nor the slow client library."""
+
+    def __init__(
+        self,
+        files: list[str] | None,
+        namespace: str | None,
+        all_namespaces: bool,
+        kubeconfig: Path | None,
+        context: str | None,
+    ) -> None:
+        self._files = files or []
+        self.client: Client | None = None
+        if not files:
+            from scalegate.kube import client
+
+            self.client = client.Client(kubeconfig, context)
+            namespace = namespace or self.client.login.namespace
+        self.namespace = None if all_namespaces else namespace
+
+    def __str__(self) -> str:
+        if not self.client:
+            return "the input"
+        return f"namespace {self.namespace}" if self.namespace else "any namespace"
+
+    def read(
+        self, *, quota: bool = True, neighbours: bool = False, config: "KueueConfig | None" = None
+    ) -> "Snapshot":
+        from scalegate.explain.snapshot import from_files
+
+        if not self.client:
+            return from_files(self._files, self.namespace, config)
+        from scalegate.explain.live import EVERYTHING, STANDING, from_cluster
+
+        wanted = EVERYTHING if quota else STANDING
+        return from_cluster(self.client, self.namespace, wanted, neighbours=neighbours, config=config)
 
 
 def kueue_config_in(path: Path | None) -> "KueueConfig | None":

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from scalegate.contract.names import EXTENSION_CONFIG_MAP
 from scalegate.errors import UserError
 from scalegate.explain.snapshot import Entry, Snapshot
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
+from scalegate.model.clusters import Cluster
 from scalegate.model.defaults import KueueConfig
 from scalegate.model.pods import RAY_POD_SELECTOR
 
+_CORE_EVENT = Kind("v1", "Event", "events")
 # Enough to say where each group stands.
 STANDING = (kinds.RAY_CLUSTER, kinds.RAY_JOB, kinds.RAY_SERVICE, kinds.POD, kinds.WORKLOAD, kinds.LOCAL_QUEUE)
 EVERYTHING = (
@@ -26,11 +29,12 @@ EVERYTHING = (
 
 
 def readable(
-    client: Client, kind: Kind, namespace: str | None, selector: str | None = None
+    client: Client, kind: Kind, namespace: str | None, labels: str | None = None, fields: str | None = None
 ) -> list[Object] | None:
     """None when it is forbidden. A kind that is not installed has no objects."""
     try:
-        return client.list(kind, namespace, selector)
+        pages = client.pages(kind, namespace, {"labelSelector": labels, "fieldSelector": fields})
+        return [{"kind": kind.name} | item for page in pages for item in page["items"]]
     except ApiError as error:
         if error.status not in (403, 404):
             raise
@@ -40,7 +44,7 @@ def readable(
 def from_cluster(
     client: Client,
     namespace: str | None,
-    wanted: Sequence[Kind] = EVERYTHING,
+    wanted: Sequence[Kind],
     *,
     neighbours: bool = False,
     config: KueueConfig | None = None,
@@ -66,3 +70,18 @@ def from_cluster(
         where = f"namespace {namespace}" if namespace else "all namespaces"
         raise UserError(f"you may not list RayClusters in {where}; name a namespace of yours with -n")
     return snapshot
+
+
+def add_config_maps(client: Client, snapshot: Snapshot, namespace: str | None) -> None:
+    """The extension's, and no others."""
+    found = readable(client, kinds.CONFIG_MAP, namespace, fields=f"metadata.name={EXTENSION_CONFIG_MAP}")
+    if found is None:
+        snapshot.hidden.add(kinds.CONFIG_MAP.name)
+    for obj in found or ():
+        snapshot.add(Entry(obj))
+
+
+def event_notes(client: Client, cluster: Cluster) -> list[str]:
+    """Oldest first. Through the core API, since roles often grant only that."""
+    found = readable(client, _CORE_EVENT, cluster.namespace, fields=f"involvedObject.uid={cluster.uid}") or []
+    return [str(each.get("message")) for each in sorted(found, key=lambda each: each.get("eventTime") or "")]

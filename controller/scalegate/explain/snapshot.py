@@ -7,8 +7,10 @@ from scalegate.contract.fields import FieldError, Json, dig
 from scalegate.errors import UserError
 from scalegate.explain.text import plain
 from scalegate.manifests.reading import read_manifests
+from scalegate.model.clusters import Cluster
 from scalegate.model.defaults import KueueConfig
 from scalegate.model.parsing import Meta, parse, uid_of
+from scalegate.model.pods import Pod
 from scalegate.model.view import PARSERS, View
 
 _KUEUE = "kueue.x-k8s.io"
@@ -63,6 +65,7 @@ class Snapshot:
     partial: set[str] = field(default_factory=set)  # kinds listed in one namespace only, for lack of rights
     bad: list[tuple[Entry, FieldError]] = field(default_factory=list)
     _entries: dict[str, dict[tuple[str, str], tuple[Entry, object]]] = field(default_factory=dict)
+    _pods: dict[tuple[str, str, str], list[Entry]] = field(default_factory=dict)
 
     def add(self, entry: Entry) -> None:
         """Of two objects with one name the later wins, as with `kubectl apply`."""
@@ -74,6 +77,8 @@ class Snapshot:
             self.bad.append((entry, error))
         else:
             self._entries.setdefault(entry.kind, {})[entry.namespace, entry.name] = entry, record
+            if isinstance(record, Pod):
+                self._pods.setdefault((record.namespace, record.cluster, record.group), []).append(entry)
 
     def of(self, *kinds: str) -> Iterator[Entry]:
         return (entry for kind in kinds for entry, _ in self._entries.get(kind, {}).values())
@@ -81,6 +86,10 @@ class Snapshot:
     def get(self, kind: str, namespace: str, name: str) -> Entry | None:
         found = self._entries.get(kind, {}).get((namespace, name))
         return found[0] if found else None
+
+    def pods_of(self, cluster: Cluster, group: str) -> list[Entry]:
+        """The head's group is the empty one."""
+        return self._pods.get((cluster.namespace, cluster.name, group), [])
 
     def view(self) -> View:
         """A new one each time, for the caller to change. What has no namespace goes by name, not UID."""

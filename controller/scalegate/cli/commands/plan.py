@@ -11,7 +11,7 @@ import typer
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
-from scalegate.cli.sources import KueueConfigFile, kueue_config_in, warn_of
+from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in, warn_of
 from scalegate.errors import UserError
 from scalegate.explain.text import counted, listed
 
@@ -67,24 +67,14 @@ def command(
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
     from scalegate.explain import plan as planning
     from scalegate.explain.quotas import parse_setting, parse_sweep
-    from scalegate.explain.snapshot import from_files
     from scalegate.explain.subjects import pick, subjects_in
 
     _check_sweep(sweep or [], plot)
-    config = kueue_config_in(kueue_config)
-    if files:
-        snapshot = from_files(files, namespace, config)
-    else:
-        from scalegate.explain.live import from_cluster
-        from scalegate.kube.client import Client
-
-        client = Client(kubeconfig, context)
-        namespace = None if all_namespaces else namespace or client.login.namespace
-        snapshot = from_cluster(client, namespace, neighbours=True, config=config)
-        _check_rights(snapshot)
-
+    source = Source(files, namespace, all_namespaces, kubeconfig, context)
+    snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
+    _check_rights(snapshot)
     subjects, view = subjects_in(snapshot), snapshot.view()
-    target = pick(snapshot, subjects, name, None if all_namespaces else namespace)
+    target = pick(snapshot, subjects, name, source.namespace)
     for entry, error in snapshot.bad:
         if planning.spoils_plan(entry, view, target):
             raise entry.error(error)

@@ -1,0 +1,141 @@
+"""`scalegate status`."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scalegate.cli import output as out
+from scalegate.cli.files import FILES
+from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
+from scalegate.cli.sources import Source, warn_of
+from scalegate.contract.fields import MAX_INT32
+from scalegate.contract.times import format_duration
+from scalegate.errors import UserError
+
+if TYPE_CHECKING:
+    from scalegate.explain.status import GroupStatus, Status
+
+_PAUSE = 2.0
+_HEADER = ["NAME", "GROUP", "PRIORITY", "RUNNING", "WANTED", "ALLOWED", "GATED", "RETRY", "IDLE"]
+_WIDE = ["MIN", "MAX", "CLUSTERQUEUE", "REASON", "FALLBACK", "BUSY WITH"]
+
+
+def command(
+    name: Annotated[str | None, typer.Argument(help="Only this RayCluster, RayJob or RayService.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Go on printing what changes.")] = False,
+    files: Annotated[list[str] | None, FILES] = None,
+    output: out.Output = out.Format.TABLE,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show each worker group's replicas and gate, and each cluster's idle state."""
+    from scalegate.explain.status import statuses
+    from scalegate.explain.subjects import pick, subjects_in
+
+    if watch and files:
+        raise UserError("--watch needs a live cluster; leave out -f")
+    source = Source(files, namespace, all_namespaces, kubeconfig, context)
+
+    def look(first: bool = False) -> list["Status"]:
+        snapshot = source.read(quota=False)
+        subjects = [
+            each for each in subjects_in(snapshot) if source.namespace in (None, each.entry.namespace)
+        ]
+        if first:
+            warn_of(snapshot.bad)
+        if name and first:
+            chosen.append(pick(snapshot, subjects, name, source.namespace).reference())
+        subjects = [each for each in subjects if (each.reference() in chosen if name else not each.finished)]
+        return statuses(snapshot, snapshot.view(), subjects, time.time())
+
+    chosen: list[dict[str, str]] = []
+    found = look(first=True)
+    printer = _Printer(output, with_namespace=source.namespace is None)
+    if not found:
+        out.tell(f"No Ray clusters in {source}.")
+    if watch:
+        _watch(found, look, printer)
+    elif not out.print_data(output, {"items": [each.to_json() for each in found]}):
+        printer.rows(found)
+
+
+class _Printer:
+    def __init__(self, output: out.Format, with_namespace: bool) -> None:
+        self.output = output
+        self._first = 0 if with_namespace else 1
+        self._last = None if output is out.Format.WIDE else 1 + len(_HEADER)
+        self._widest: list[out.Row] = []
+
+    def rows(self, found: list["Status"]) -> None:
+        """Later rows line up with the first table, and repeat no header."""
+        now = time.time()
+        rows: list[out.Row] = [row for status in found for row in _rows(status, now)]
+        if rows:
+            rows = rows if self._widest else [["NAMESPACE", *_HEADER, *_WIDE], *rows]
+            lines = out.table(row[self._first : self._last] for row in [*self._widest, *rows])
+            out.say("\n".join(lines[len(self._widest) :]))
+            self._widest = self._widest or rows
+
+
+def _watch(found: list["Status"], look: Callable[[], list["Status"]], printer: _Printer) -> None:
+    from scalegate.kube.client import ApiError
+
+    known: dict[tuple[str, str], object] = {}
+    failing = False
+    while True:
+        current = {(each.subject.entry.title, each.subject.cluster.name): each for each in found}
+        changed = [each for key, each in current.items() if known.get(key) != each.to_json()]
+        for title in {title for title, _ in known} - {title for title, _ in current}:
+            out.tell(f"{title} is gone.")
+        known = {key: each.to_json() for key, each in current.items()}
+        if printer.output in (out.Format.TABLE, out.Format.WIDE):
+            printer.rows(changed)
+        for each in changed:
+            if printer.output is out.Format.YAML:
+                out.say("---")
+            out.print_data(printer.output, each.to_json())
+        time.sleep(_PAUSE)
+        try:
+            found, failing = look(), False
+        except ApiError as error:
+            if not error.transient:
+                raise
+            if not failing:
+                out.tell(f"warning: {error}")
+            failing = True
+
+
+def _rows(status: "Status", now: float) -> Iterator[out.Row]:
+    entry, idle = status.subject.entry, _idle(status, now)
+    start = [
+        entry.namespace,
+        entry.name if entry.kind == "RayCluster" else f"{entry.kind.lower()}/{entry.name}",
+    ]
+    end = [status.fallback, status.idle.detail if status.idle.state == "busy" else None]
+    for each in status.groups:
+        group = each.group
+        counts = [group.name, group.priority, "?" if each.running is None else each.running, group.replicas]
+        limits = [group.min_replicas, None if group.max_replicas == MAX_INT32 else group.max_replicas]
+        reasons = ",".join([*([each.gate.reason] if each.gate else []), *each.other_gates])
+        yield [*start, *counts, *_gate(each, now), idle, *limits, each.queue, reasons, *end]
+    if not status.groups:
+        yield [*start, *[None] * 7, idle, *[None] * 4, *end]
+
+
+def _gate(status: "GroupStatus", now: float) -> out.Row:
+    gate = status.gate
+    if gate is None:
+        return None, "by another" if status.other_gates else None, None
+    retry = "overdue" if gate.is_stale(now) else f"in {format_duration(gate.retry_at - now)}"
+    return gate.allow, format_duration(now - gate.since), retry
+
+
+def _idle(status: "Status", now: float) -> str:
+    idle, setting = status.idle, status.subject.cluster.idle
+    if idle.state == "idle" and idle.since and setting:
+        return f"idle {format_duration(now - idle.since)} of {format_duration(setting.seconds)}"
+    return idle.state.value
