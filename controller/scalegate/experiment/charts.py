@@ -111,5 +111,5 @@ def _text(x: float, y: float, text: str, style: str) -> str:
 
 
 def _fitted(text: str, width: float) -> str:
-    room = int(width / 5.9)
+    room = int(width / 6.2)
     return text if len(text) <= room else f"{text[: room - 1]}\u2026" if room > 3 else ""

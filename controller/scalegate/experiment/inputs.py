@@ -1,7 +1,7 @@
 """The manifests that an experiment plays, checked before anything is created."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from scalegate.contract import names
@@ -31,7 +31,7 @@ CLUSTER_WIDE = {
 }
 NAMESPACED = {"LimitRange": "v1", "ResourceQuota": "v1", "LocalQueue": KUEUE}
 
-_PARSERS = {
+_PARSERS: dict[str, Callable[[Json], object]] = {
     "ClusterQueue": parse_cluster_queue,
     "Cohort": parse_cluster_queue,
     "ResourceFlavor": lambda obj: parse(Flavor, obj),
@@ -76,7 +76,8 @@ def quota_entries(queue: Json) -> Iterator[tuple[str, Object]]:
 
 
 def gather(manifests: Sequence[Manifest]) -> Inputs:
-    inputs, rays, skipped = Inputs(), [], set()
+    inputs, skipped = Inputs(), set()
+    rays: list[Manifest] = []
     latest: dict[tuple[str, str, str], Manifest] = {}
     for manifest in manifests:
         obj, kind = manifest.obj, manifest.obj["kind"]

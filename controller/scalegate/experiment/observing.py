@@ -1,15 +1,18 @@
 """What one look at the API server says about a cluster: its state, and what is still to happen. Pure."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scalegate.contract import names
 from scalegate.contract.fields import Json, annotations, dig, is_ignored, worker_groups
 from scalegate.contract.gates import parse_gates
 from scalegate.contract.idle import idle_setting
-from scalegate.experiment.result import GroupState, State
-from scalegate.sandbox.view import condition, is_gated
+from scalegate.experiment.result import GroupState, QuotaState, State
+from scalegate.model.quantity import NANO, to_units
+from scalegate.model.queues import parse_cluster_queue
+from scalegate.model.workloads import parse_workload
+from scalegate.sandbox.view import condition, is_gated, is_true
 
 # How long a state must last to count as settled: always, while work waits or a gate stands, and while
 # some controller still owes a reaction. The last only runs out when that reaction never comes.
@@ -67,6 +70,10 @@ class Look:
         groups, state = self.groups(), self.state()
         if state == "queued" and not any(map(is_refused, self.workloads)):
             yield Doubt(3 * OWED, "a head pod")
+        if state == "suspended" and any(
+            self._owns(w) and is_true(w, "QuotaReserved") for w in self.workloads
+        ):
+            yield Doubt(OWED, "Kueue to free the quota")
         if state != "running":
             if self.running():
                 yield Doubt(OWED, "the pods to end")
@@ -113,6 +120,29 @@ def _wanted(group: Json) -> int:
 
 def _label(pod: Json, key: str) -> str:
     return dig(pod, "metadata", "labels", key) or ""
+
+
+def quota_states(
+    queues: Sequence[Json], workloads: Sequence[Json], original: Callable[[str], str]
+) -> list[QuotaState]:
+    """Use is summed over the Workloads, since a queue's status lags. `original` gives the user's names."""
+    reserved = [each for each in map(parse_workload, workloads) if each and each.reserved_in]
+    replaced = {(each.namespace, each.replaces) for each in reserved}
+    used: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for workload in reserved:
+        if (workload.namespace, workload.name) not in replaced:
+            used[workload.reserved_in].update(workload.usage())
+    return [
+        QuotaState(
+            queue=original(queue.name),
+            flavor=original(flavor),
+            resource=resource,
+            nominal=quota.nominal / to_units(resource, NANO),
+            used=used[queue.name][flavor, resource] / to_units(resource, NANO),
+        )
+        for queue in map(parse_cluster_queue, queues)
+        for (flavor, resource), quota in queue.quotas.items()
+    ]
 
 
 class Settling:

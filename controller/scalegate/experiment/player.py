@@ -21,7 +21,7 @@ from scalegate.kube.kinds import RAY_CLUSTER
 
 
 class _ScriptedTables(Gcs):
-    """The idle logic reads the stand-in's resource state as it reads Ray's. The tables come from the steps."""
+    """The idle logic reads the stand-in's resource state as it does Ray's. The steps make the tables."""
 
     def __init__(self, tables: Callable[[], records.Tables], interval: float) -> None:
         super().__init__("")

@@ -6,6 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -44,14 +45,14 @@ def play(experiment: Experiment, kubeconfig: Path, context: str | None, progress
         for stage in stages:
             stack.callback(stage.stop)
             stage.create_queues()
-        for stage in stages:
-            stage.create_clusters()
         controller = None
         if namespaces := [name for stage in stages if stage.variant.scalegate for name in stage.namespaces]:
             flags = [f"--namespace={','.join(namespaces)}", f"--selector={scratch.selector}"]
             flags += [f"--idle-grace={experiment.scenario.timers.idle_grace:f}s"]
             flags += [f"--context={context}"] if context else []
             controller = stack.enter_context(_controller(kubeconfig, flags))
+        for stage in stages:
+            stage.create_clusters()
         run = _Run(experiment, stages, controller, progress)
         stack.enter_context(_Faults(run.note))
         return run.play(client)
@@ -127,8 +128,7 @@ class _Run:
         for number, step in enumerate(scenario.steps, 1):
             self._progress.say(f"Step {number} of {len(scenario.steps)}: {step.name}")
             start = steps[-1].end if steps else 0
-            for stage in self._stages:
-                stage.apply(step)
+            self._together(Stage.apply, step, start)
             self._settle(began, step.hold)
             end = round(time.monotonic() - began, 2)
             steps.append(StepRecord(name=str(step.name), changes=describe(step), start=start, end=end))
@@ -176,14 +176,18 @@ class _Run:
                 self._notes.append(note)
                 self._progress.say(f"note: {note}")
 
+    def _together(self, method: Callable[..., None], *args: object) -> None:
+        """So that no variant is always the later one. All have ended when this returns or raises."""
+        with ThreadPoolExecutor(len(self._stages)) as pool:
+            list(pool.map(lambda stage: method(stage, *args), self._stages))
+
     def _settle(self, began: float | None, hold: float) -> None:
         start = time.monotonic()
         while True:
             if self._controller:
                 self._controller.check()
                 self._controller_ready = self._controller_ready or self._controller.is_ready()
-            for stage in self._stages:
-                stage.look(began)
+            self._together(Stage.look, began)
             awaited = [stage.awaited for stage in self._stages if stage.awaited]
             awaited += [] if self._controller_ready else ["the controller"]
             waited = time.monotonic() - start

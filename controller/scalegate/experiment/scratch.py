@@ -4,6 +4,7 @@ import contextlib
 import functools
 import secrets
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from scalegate.contract.fields import Json, dig
@@ -65,25 +66,23 @@ class Scratch:
             if dig(found, "metadata", "labels", EXPERIMENT_LABEL) != self.run:
                 raise
 
-    def play_kubelet(self, pods: Iterable[Object]) -> None:
-        """Reports admitted pods as ready, with no address, and deleted ones as ended."""
-        for pod in pods:
-            metadata, phase = pod["metadata"], pod["status"]["phase"]
-            if "deletionTimestamp" in metadata and phase in ("Pending", "Running"):
-                report: Object = {"phase": "Failed"}  # finalizers wait for a final phase
-            elif phase == "Pending" and not is_gated(pod):
-                each = [status.of_container(one, status.running(), True) for one in pod["spec"]["containers"]]
-                report = status.of_pod(each, "", status.now())
-                del report["podIP"], report["podIPs"]
-            else:
-                continue
-            path = f"{kinds.POD.path(metadata['namespace'], metadata['name'])}/status"
-            body = {"metadata": {"uid": metadata["uid"]}, "status": report}
-            try:
-                self.client.request("PATCH", path, body, content_type="application/merge-patch+json")
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
+    def play_kubelet(self, pods: Iterable[Object]) -> list[Object]:
+        """Reports admitted pods as ready, with no address, and deleted ones as ended. Gives them all back."""
+        due = [(pod, _status_due(pod)) for pod in pods]
+        with ThreadPoolExecutor(8) as pool:
+            reported = [pool.submit(self._report, pod, report) for pod, report in due if report]
+        return [pod for pod, report in due if not report] + [each.result() for each in reported]
+
+    def _report(self, pod: Object, report: Object) -> Object:
+        metadata = pod["metadata"]
+        path = f"{kinds.POD.path(metadata['namespace'], metadata['name'])}/status"
+        body = {"metadata": {"uid": metadata["uid"]}, "status": report}
+        try:
+            return self.client.request("PATCH", path, body, content_type="application/merge-patch+json")
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            return pod
 
     def _cluster_wide(self) -> list[Kind]:
         return [kind for kind in self._kinds if not kind.namespaced]
@@ -114,4 +113,14 @@ class Scratch:
             stay = any("deletionTimestamp" not in each["metadata"] for each in ending)
             return not (held or stay or any(map(self._names, shared)))
 
-        wait_for(gone, "its objects to go", 120)
+        wait_for(gone, "its objects to go", 180)
+
+
+def _status_due(pod: Object) -> Object | None:
+    phase = pod["status"]["phase"]
+    if "deletionTimestamp" in pod["metadata"]:
+        return {"phase": "Failed"} if phase in ("Pending", "Running") else None  # finalizers wait for this
+    if phase != "Pending" or is_gated(pod):
+        return None
+    containers = [status.of_container(each, status.running(), True) for each in pod["spec"]["containers"]]
+    return status.of_pod(containers, "", status.now()) | {"podIP": None, "podIPs": None}

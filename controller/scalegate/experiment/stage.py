@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from scalegate.contract.fields import Json, dig, worker_groups
 from scalegate.errors import UserError
-from scalegate.experiment.inputs import namespace_of, priorities, quota_entries, templates
+from scalegate.experiment.inputs import namespace_of, priorities, templates
 from scalegate.experiment.isolation import NEIGHBOURS, Copies, set_quota
-from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused
+from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused, quota_states
 from scalegate.experiment.player import Player
-from scalegate.experiment.result import ClusterState, GroupState, QuotaState, Sample
+from scalegate.experiment.result import ClusterState, GroupState, Sample
 from scalegate.experiment.scenario import Neighbour, Quota, Step
 from scalegate.experiment.scratch import BACKGROUND, JOB, Scratch
 from scalegate.experiment.timeline import Experiment, describe_quota
@@ -18,7 +18,6 @@ from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Object
 from scalegate.manifests.reading import Manifest
 from scalegate.model.parsing import QUEUE_LABEL
-from scalegate.model.quantity import NANO, parse_quantity
 from scalegate.sandbox.view import View, condition, is_true
 from scalegate.sandbox.waiting import wait_for
 
@@ -39,6 +38,7 @@ class Stage:
             name: Player(self._client, self.variant, timers.autoscaler_interval)
             for name in self._inputs.clusters
         }
+        self._queues: list[Object] = []  # only we change their quota
         self._existed: set[str] = set()
         self._neighbours: dict[str, list[str]] = {}  # the names of each one's Jobs
         self._jobs_made = 0
@@ -54,7 +54,9 @@ class Stage:
         def ready(queue: Json) -> bool:
             return is_true(queue, "Active") or condition(queue, "Active").get("reason") == "Stopped"
 
-        wait_for(lambda: all(map(ready, self._queues())), "Kueue to take up the queues; see that it runs", 90)
+        wait_for(
+            lambda: all(map(ready, self._read_queues())), "Kueue to take up the queues; see that it runs", 90
+        )
         for manifest in self._inputs.clusters.values():
             self._create(manifest)
 
@@ -78,15 +80,22 @@ class Stage:
                 raise manifest.error(f"Kueue does not manage its copy; {mend}")
         return notes
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: Step, at: float) -> None:
         for quota in step.quota:
             self._set_quota(quota)
+            self._read_queues()
         for neighbour in step.neighbour:
             self._set_neighbour(neighbour)
         for driver in step.driver:
             self._players[str(driver.cluster)].driver = driver.connected
         for demand in step.demand:
             self._players[str(demand.cluster)].set_demand(demand)
+        last = self.samples[-1]  # the next look takes a while, and the work waits from now on
+        clusters = {
+            name: last.clusters[name].model_copy(update={"demand": player.demand, "waiting": player.waiting})
+            for name, player in self._players.items()
+        }
+        self.samples.append(Sample(at=at, clusters=clusters, quota=last.quota))
         self._settling.disturb()
         self.patience = 0
 
@@ -96,14 +105,16 @@ class Stage:
 
     def look(self, began: float | None) -> None:
         """`began` is the monotonic time of the first step. Before that no cluster is ended for being idle."""
-        clusters, doubts, seen = {}, [], []
+        clusters, seen = {}, set()
+        doubts: list[Doubt] = []
+        every_workload: list[Object] = []
         for original, namespace in self._copies.namespaces.items():
             if original == NEIGHBOURS and not self._jobs_made:
                 continue
-            pods = self._client.list(kinds.POD, namespace)
-            self._scratch.play_kubelet(pods)
+            pods = self._scratch.play_kubelet(self._client.list(kinds.POD, namespace))
             workloads = View(self._client, namespace).workloads()
-            seen += [(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods]
+            every_workload += workloads
+            seen |= {(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods}
             if original == NEIGHBOURS:
                 doubts += self._neighbour_doubts(workloads)
                 continue
@@ -113,7 +124,7 @@ class Stage:
                     look = self._look_at(name, manifest.obj, found, pods, workloads)
                     clusters[name] = self._follow(name, look, began is not None)
                     doubts += self._doubts(self._players[name], look, clusters[name], began is not None)
-        quota, now = list(self._quota()), time.monotonic()
+        quota, now = quota_states(self._queues, every_workload, self._copies.original), time.monotonic()
         sample = Sample(at=round(now - began, 2) if began else 0, clusters=clusters, quota=quota)
         if began is None:
             self.samples = [sample]
@@ -181,26 +192,10 @@ class Stage:
         if not all(is_refused(each) or is_true(each, "QuotaReserved") for each in workloads):
             yield Doubt(OWED / 2, "Kueue's verdict on the neighbours")
 
-    def _queues(self) -> list[Object]:
-        queues = self._client.list(kinds.CLUSTER_QUEUE, None, self._scratch.selector)
-        return [each for each in queues if each["metadata"]["name"].startswith(self._copies.name(""))]
-
-    def _quota(self) -> Iterator[QuotaState]:
-        for queue in self._queues():
-            reserved = dig(queue, "status", "flavorsReservation") or []
-            used = {
-                (flavor["name"], each["name"]): each["total"]
-                for flavor in reserved
-                for each in flavor["resources"]
-            }
-            for flavor, entry in quota_entries(queue):
-                yield QuotaState(
-                    queue=self._copies.original(queue["metadata"]["name"]),
-                    flavor=self._copies.original(flavor),
-                    resource=entry["name"],
-                    nominal=parse_quantity(entry["nominalQuota"]) / NANO,
-                    used=parse_quantity(used.get((flavor, entry["name"]), 0)) / NANO,
-                )
+    def _read_queues(self) -> list[Object]:
+        found = self._client.list(kinds.CLUSTER_QUEUE, None, self._scratch.selector)
+        self._queues = [each for each in found if each["metadata"]["name"].startswith(self._copies.name(""))]
+        return self._queues
 
     def _set_quota(self, quota: Quota) -> None:
         kind = kinds.CLUSTER_QUEUE if quota.queue in self._inputs.named("ClusterQueue") else kinds.COHORT
