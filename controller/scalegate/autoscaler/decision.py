@@ -81,6 +81,13 @@ class Cap:
         return frozenset(ids)
 
     @property
+    def undecided(self) -> bool:
+        """Pod by pod, Kueue is about to admit some of the held replicas, and they may be any of them."""
+        held = [one for each in self.pending for one in each.workers if one.stage is Stage.HELD]
+        room = (self.group.allow or 0) > len(self.settled)
+        return room and bool(self.surplus) and any(not one.overdue for one in held)
+
+    @property
     def working(self) -> frozenset[str]:
         """All hosts of the replicas with work.
 
@@ -171,18 +178,21 @@ def withdrawals(caps: Sequence[Cap], need: Need, *, elastic: bool, shrunk: bool)
     return [
         Withdrawal(each.group.name, replica, reason)
         for each in caps
-        for replica, reason in (*_above_cap(each, need, blocking), *_below_cap(each, need, whole))
+        for replica, reason in (*_above_cap(each, need, elastic, blocking), *_below_cap(each, need, whole))
     ]
 
 
-def _above_cap(capped: Cap, need: Need, blocking: bool) -> Iterator[tuple[Replica, str]]:
+def _above_cap(capped: Cap, need: Need, elastic: bool, blocking: bool) -> Iterator[tuple[Replica, str]]:
     group = capped.group
     # Kueue would hand the odd pod's quota to the next replica in its queue, so all of them go.
     partial = any(each.has(Stage.STARTING) or each.has(Stage.IDLE) for each in capped.surplus)
     wanted = math.ceil(need.waiting.get(group.name, 0) / group.hosts)
+    too_early = not elastic and capped.undecided and len(_unneeded(capped, need)) < len(capped.pending)
     for place, replica in enumerate(capped.surplus):
         if replica.has(Stage.QUEUED):
             yield replica, UNSENT
+        elif too_early:
+            continue
         elif place >= wanted and group.name not in need.gang_waits:
             yield replica, MOVED
         elif blocking or partial:

@@ -37,7 +37,9 @@ class Lookout:
         self._pod_check = 0.0
         self._follow_up: float | None = None
 
-    def planned(self, cluster: Json, caps: Sequence[Cap], withdrawn: Sequence[Withdrawal]) -> None:
+    def planned(
+        self, cluster: Json, caps: Sequence[Cap], withdrawn: Sequence[Withdrawal], elastic: bool
+    ) -> None:
         self._gates = _gates(cluster)
         leaving = {worker.id for each in withdrawn for worker in each.replica.workers}
         waiting = {
@@ -52,9 +54,10 @@ class Lookout:
             self._start()
         self._workers = set(waiting)
 
-        # Half-done withdrawals wait for KubeRay or a raylet, which take moments. Back off in case they hang.
+        # Half-done withdrawals wait a moment for Kueue, KubeRay or a raylet. Back off in case they hang.
         unfinished = (
             any(each.now != each.replica.workers for each in withdrawn)
+            or (not elastic and any(each.undecided for each in caps))
             or any(replica.has(Stage.REQUESTED) for each in caps for replica in each.surplus)
             or any(one.has(Stage.DRAINING) and one.has(Stage.HELD) for each in caps for one in each.settled)
         )

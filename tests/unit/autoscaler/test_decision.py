@@ -67,6 +67,8 @@ def test_hosts_without_a_replica_label_are_paired_by_stage():
 WITHDRAWALS = {
     "another group takes it": ([group("h h", 0)], need(launches=True), "a0 a1", "a0 a1"),
     "another group takes a part": ([group("h h", 0)], need(launches=True, a=1), "a0 a1", "a1"),
+    "Kueue may admit either pod": ([group("h h", 1)], need("a0", launches=True), "a1", ""),
+    "but not after so long": ([group("h h", 1, overdue=True)], need("a0", launches=True), "a1", "a1"),
     "nothing to gain": ([group("b h h", 1)], need(a=2), "", ""),
     "it blocks the part that fits": ([group("h h h", 1)], need("a0", a=2), "a1 a2", ""),
     "it blocks another group": ([group("h", 0), group("h", name="b")], need("b0", a=1), "a0", ""),

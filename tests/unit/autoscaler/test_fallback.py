@@ -210,6 +210,20 @@ def test_requested_instances_wait_for_their_pods(make, elastic):
     assert world.placed == world.replicas == {"reserved": 1, "spot": 2}
 
 
+def test_in_pod_mode_kueue_chooses_which_pods_fit(make):
+    world = make(RESERVED, SPOT, quota={"reserved": 2}, elastic=False)
+    world.actors.remove(world.kueue)
+    world.gcs.set_actors(4)
+    world.run(0.5)
+    assert world.replicas == {"reserved": 4, "spot": 2}
+    newest = world.pods_of("reserved")[2:]
+    for pod in newest:
+        pod["spec"]["schedulingGates"] = []
+    world.actors.append(world.kueue)
+    world.run(1)
+    assert (world.pods_of("reserved"), world.placed) == (newest, {"reserved": 2, "spot": 2})
+
+
 def test_an_idle_node_of_a_gated_group_still_scales_down(make):
     world = running(make(RESERVED, SPOT, quota={"reserved": 2}, options={"idleTimeoutSeconds": 1}), 4)
     world.gcs.set_actors(0)

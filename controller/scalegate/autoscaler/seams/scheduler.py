@@ -82,7 +82,7 @@ class Scheduler:
         ended = [
             _termination(by_id[one.id], one.stage, each.reason) for each in withdrawn for one in each.now
         ]
-        self._lookout.planned(api.cluster, caps, withdrawn)
+        self._lookout.planned(api.cluster, caps, withdrawn, scene.elastic)
         self._announce(reply, withdrawn)
         self._provider.withdrawing(
             [by_id[one.id].cloud_instance_id for one in each.now]
