@@ -1,5 +1,6 @@
 """A small JSON client over the `kubernetes` package. Its typed APIs cost 100 MB and lose unknown fields."""
 
+import contextlib
 import json
 import random
 import threading
@@ -111,7 +112,8 @@ class Client:
         except ApiError as error:
             if error.status != 401:
                 raise
-        self.log_in()  # the token may have been rotated
+        with contextlib.suppress(UserError):  # a file that is half written must not end the controller
+            self.log_in()  # the token may have been rotated
         return retrying(self._attempt, method, path, params, headers, body)
 
     def _attempt(

@@ -1,0 +1,91 @@
+"""From Kueue's refusal until the fallback pods are admitted, on live Ray. Each trial has a new cluster."""
+
+import contextlib
+import time
+from statistics import median
+
+from benchmarks.moments import refused
+from benchmarks.run import in_parallel
+from scalegate.kube.kinds import POD, RAY_CLUSTER, WORKLOAD
+from scalegate.manifests import bundle, extension
+from scalegate.sandbox.history import History
+from scalegate.sandbox.names import PENDING
+from scalegate.sandbox.view import is_gated
+from tests.support.scene import Group
+
+TRIALS = 3
+# The time ends with the admission, so the workers need not start.
+GROUPS = Group("reserved", priority=10, pods=PENDING), Group("spot", priority=1, pods=PENDING)
+TUNED = {"env": [{"name": "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S", "value": "30"}]}
+DRIVER = """
+    import sys, ray
+    ray.init("auto", logging_level="ERROR")
+    Actor = ray.remote(num_cpus=1)(type("Actor", (), {}))
+    print("connected")
+    sys.stdin.readline()
+    actors = [Actor.remote() for _ in range(4)]
+    sys.stdin.read()
+"""
+
+
+def measure(run):
+    trials = range(run.scaled(TRIALS))
+    with contextlib.ExitStack() as stack:
+        stock = [stack.enter_context(run.scene()) for _ in trials]
+        drivers = in_parallel(_start_stock, stock)
+        # They mostly wait, so they run side by side, a little apart.
+        theirs = in_parallel(lambda n: _fall_back(stock[n], drivers[n], delay=1.7 * n), trials)
+    with contextlib.ExitStack() as stack:
+        scenes = [stack.enter_context(run.scene()) for _ in trials]
+        drivers = in_parallel(_start_extended, scenes)
+        for scene in scenes:
+            stack.enter_context(run.controller(scene)).start()
+        ours = list(map(_fall_back, scenes, drivers))
+    return {
+        "speedup_vs_tuned_ray": median(theirs) / median(ours),
+        "fallback_s": median(ours),
+        "fallback_slowest_s": max(ours),
+        "fallback_tuned_ray_s": median(theirs),
+    }
+
+
+def _start_stock(scene):
+    scene.queue()
+    name = scene.start(scene.ray_cluster(*GROUPS, real=True, cluster={"autoscalerOptions": TUNED}))
+    erased_by_kueue = [
+        {"op": "add", "path": f"/spec/workerGroupSpecs/{index}/priority", "value": group.priority}
+        for index, group in enumerate(GROUPS)
+    ]
+    scene.patch(RAY_CLUSTER, name, erased_by_kueue)
+    return _connect(scene)
+
+
+def _start_extended(scene):
+    scene.queue()
+    scene.apply(bundle.config_map())
+    scene.start(extension.enable(scene.ray_cluster(*GROUPS, real=True)))
+    return _connect(scene)
+
+
+def _connect(scene):
+    driver = scene.driver(DRIVER)
+    assert "connected\n" in iter(driver.stdout.readline, ""), "the driver did not connect"
+    return driver
+
+
+def _fall_back(scene, driver, delay=0):
+    def fell_back(pod):
+        return pod.obj["metadata"]["labels"].get("ray.io/group") == "spot" and not is_gated(pod.obj)
+
+    def second_admission():
+        admitted = {each.name: each.at for each in reversed(pods.versions()) if fell_back(each)}
+        return len(admitted) >= 2 and sorted(admitted.values())[1]
+
+    time.sleep(delay)
+    with (
+        History(scene.client, WORKLOAD, scene.namespace) as workloads,
+        History(scene.client, POD, scene.namespace) as pods,
+    ):
+        print(file=driver.stdin, flush=True)
+        refusal = scene.wait_for(lambda: workloads.first(refused), "the refusal")
+        return scene.wait_for(second_admission, "two admitted spot workers", 180) - refusal.at
