@@ -32,18 +32,20 @@ class Version:
 class History:
     """A context manager. It begins with the objects that exist, and can still be read after its end."""
 
-    def __init__(self, client: Client, kind: Kind, namespace: str) -> None:
+    def __init__(self, client: Client, kind: Kind, namespace: str, selector: str = "") -> None:
         self._client, self._kind, self._namespace = client, kind, namespace
+        self._selected = {"labelSelector": selector}
         self._versions: list[Version] = []
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._ended = False
 
     def __enter__(self) -> Self:
         path = self._kind.path(self._namespace)
-        listed = self._client.request("GET", path)
+        listed = self._client.request("GET", path, query=self._selected)
         self._versions += [Version(time.time(), obj) for obj in listed["items"]]
         start = listed["metadata"]["resourceVersion"]
         query = [("watch", "true"), ("resourceVersion", start), ("timeoutSeconds", _LONGEST_WATCH)]
+        query += self._selected.items()
         api = ApiClient(self._client.login.configuration)
         _, url, signed, _, _ = api.param_serialize(
             "GET", path, query_params=query, header_params={}, auth_settings=["BearerToken"]
