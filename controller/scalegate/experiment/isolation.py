@@ -5,6 +5,7 @@ each names a scheduler that does not exist, and a node label that no node has.
 """
 
 import copy
+import importlib.metadata
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,8 +95,20 @@ def _part(obj: Any, *path: str) -> Any:
 
 
 def _drop(obj: Any, *keys: str) -> None:
-    for key in keys:
+    for key in keys if isinstance(obj, dict) else ():  # any other value is the API server's to refuse
         obj.pop(key, None)
+
+
+def _allow_priorities(spec: Object) -> None:
+    """Stock Ray needs the field, which KubeRay accepts only with these. They are true of the stand-in."""
+    spec["rayVersion"] = importlib.metadata.version("ray")
+    spec["autoscalerOptions"]["version"] = "v2"
+    for group in (spec["headGroupSpec"], *worker_groups({"spec": spec})):
+        _drop(group["template"]["spec"], "restartPolicy")
+    for container in spec["headGroupSpec"]["template"]["spec"].get("containers") or []:
+        container["env"] = [
+            e for e in container.get("env") or [] if e.get("name") != "RAY_enable_autoscaler_v2"
+        ]
 
 
 class Copies:
@@ -135,7 +148,7 @@ class Copies:
             self._queue(obj, original["metadata"]["name"])
         elif kind == "ResourceFlavor":
             _part(obj, "spec", "nodeLabels")[self._flavor_key(original["metadata"]["name"])] = "yes"
-        _drop(obj.get("spec") or {}, *_REACHING.get(kind, ()))
+        _drop(obj.get("spec"), *_REACHING.get(kind, ()))
         return obj
 
     def neighbour(self, neighbour: Neighbour, name: str) -> Sequence[Object]:
@@ -214,6 +227,7 @@ class Copies:
             self._template(template)
         if not self._variant.scalegate:
             _drop(obj["metadata"]["annotations"], names.IDLE_SECONDS, names.IDLE_ACTION)
+            _allow_priorities(spec)
         if obj["kind"] == "RayJob":  # it waits for a submission for ever, so KubeRay calls no dashboard
             job = {"submissionMode": "InteractiveMode", "shutdownAfterJobFinishes": True}
             return obj | {"spec": job | {"rayClusterSpec": spec}}
@@ -236,4 +250,4 @@ class Copies:
             gate for gate in pod.get("schedulingGates") or [] if dig(gate, "name") == f"{KUEUE}elastic-job"
         ]
         for container in [*(pod.get("containers") or []), *(pod.get("initContainers") or [])]:
-            _drop(container.get("resources") or {}, "claims")
+            _drop(dig(container, "resources"), "claims")

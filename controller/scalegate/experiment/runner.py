@@ -187,6 +187,7 @@ class _Run:
             if self._controller:
                 self._controller.check()
                 self._controller_ready = self._controller_ready or self._controller.is_ready()
+            looked_at = time.monotonic()
             self._together(Stage.look, began)
             awaited = [stage.awaited for stage in self._stages if stage.awaited]
             awaited += [] if self._controller_ready else ["the controller"]
@@ -196,4 +197,4 @@ class _Run:
             if waited >= hold and not awaited:
                 return
             self._progress.waiting(awaited[0] if awaited else "the step's hold to end")
-            time.sleep(_PAUSE)
+            time.sleep(max(_PAUSE, (time.monotonic() - looked_at) / 2))  # spare a slow API server

@@ -165,7 +165,9 @@ def read_scenario(path: str) -> tuple[Scenario, Source]:
     if len(scenarios) != 1 or len(documents) > 1:
         start = f"`apiVersion: {API_VERSION}` and `kind: Scenario`"
         if not scenarios:
-            raise UserError(f"{path}: holds no scenario; one starts with {start}")
+            kind = dig(documents[0].value, "kind") if documents else None
+            problem = f"kind: {shown(kind)} is not Scenario" if kind else "holds no scenario"
+            raise UserError(f"{path}: {problem}; a scenario starts with {start}")
         extra = next(each for each in documents if each is not scenarios[0])
         raise UserError(
             f"{extra.source}: a document beside the scenario; move it to a file of its own, "

@@ -36,7 +36,7 @@ def read(tmp_path):
 
 MISTAKES = {
     "a later version": (scenario(apiVersion="scalegate.dev/v2"), "apiVersion: 'scalegate.dev/v2' is unknown"),
-    "not a scenario": ({"kind": "Pod"}, "holds no scenario"),
+    "not a scenario": ({"kind": "scenario"}, "kind: 'scenario' is not Scenario"),
     "an empty file": (b"", "holds no scenario"),
     "no steps": (scenario(steps=[]), "steps: is empty"),
     "an empty step": (scenario({"name": "x"}), "steps[0]: does nothing"),

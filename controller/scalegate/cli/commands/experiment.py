@@ -50,7 +50,7 @@ def command(
     for note in experiment.inputs.notes:
         print(f"note: {note}", file=sys.stderr)
     if check:
-        print(timeline.outline(experiment))
+        _print(timeline.outline(experiment))
         return
     if importlib.util.find_spec("ray") is None:
         raise UserError(
@@ -62,13 +62,17 @@ def command(
     except KeyboardInterrupt:
         print("Interrupted. Everything that the experiment created is deleted.", file=sys.stderr)
         raise typer.Exit(130) from None
-    print(f"{summary.as_text(summary.endings(result))}\n\n{summary.as_text(summary.comparison(result))}")
+    _print(f"{summary.as_text(summary.endings(result))}\n\n{summary.as_text(summary.comparison(result))}")
     try:
         (out / "result.json").write_text(result.to_json(), encoding="utf-8")
         (out / "report.html").write_text(render(result), encoding="utf-8")
     except OSError as error:
         raise UserError(f"cannot write {error.filename}: {error.strerror}; choose another --out") from None
     print(f"Wrote {out / 'report.html'} and {out / 'result.json'}", file=sys.stderr)
+
+
+def _print(text: str) -> None:
+    typer.echo(text.encode())  # UTF-8, whatever the terminal's encoding
 
 
 def _check_writable(folder: Path) -> None:
