@@ -31,7 +31,7 @@ def check_labels(snapshot: Snapshot, subject: Subject, kueue: Version | None) ->
         subject.pod_queues
         and has_default
         and subject.local_queue in ("", DEFAULT_QUEUE)
-        and not cluster.elastic
+        and not subject.elastic
     ):
         yield (error if subject.local_queue else warning)(
             "default-queue",
@@ -43,8 +43,8 @@ def check_labels(snapshot: Snapshot, subject: Subject, kueue: Version | None) ->
         problem = "It autoscales in a queue without being elastic, which Kueue's webhook refuses"
         yield error("elastic-missing", problem, f'annotate it {ELASTIC_ANNOTATION}: "true"')
     # Idle termination is of use without Kueue.
-    if subject.mode is Mode.NONE and (cluster.elastic or not cluster.idle):
-        yield (error if cluster.elastic else warning)(
+    if subject.mode is Mode.NONE and (subject.elastic or not cluster.idle):
+        yield (error if subject.elastic else warning)(
             "queue-label-missing",
             "It is in no queue, so Kueue refuses nothing and no group is ever gated",
             f'label it {QUEUE_LABEL}: QUEUE, and annotate it {ELASTIC_ANNOTATION}: "true"',

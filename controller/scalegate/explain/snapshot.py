@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from scalegate.contract.fields import FieldError, Json, dig
 from scalegate.errors import UserError
 from scalegate.explain.text import plain
+from scalegate.manifests.ray_objects import CLUSTER_SPEC, check_fields
 from scalegate.manifests.reading import read_manifests
 from scalegate.model.clusters import Cluster
 from scalegate.model.defaults import KueueConfig
@@ -70,6 +71,8 @@ class Snapshot:
     def add(self, entry: Entry) -> None:
         """Of two objects with one name the later wins, as with `kubectl apply`."""
         try:
+            if entry.kind in CLUSTER_SPEC:
+                check_fields(entry.obj)
             record = PARSERS[entry.kind](entry.obj) if entry.kind in PARSERS else None
             if record is None:
                 parse(Meta, entry.obj)

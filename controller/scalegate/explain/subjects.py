@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any
 
-from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
+from scalegate.contract.fields import FieldError, Json, dig, is_true, shown, worker_groups
 from scalegate.errors import UserError
 from scalegate.explain.snapshot import Entry, Snapshot
 from scalegate.explain.text import listed
-from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
+from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name
 from scalegate.model.clusters import Cluster, parse_cluster
-from scalegate.model.parsing import QUEUE_LABEL, Meta, at, parse, uid_of
+from scalegate.model.parsing import ELASTIC_ANNOTATION, QUEUE_LABEL, Meta, at, parse, uid_of
 from scalegate.model.pods import Container, PodShape
 
 DEFAULT_QUEUE = "default"  # Kueue sends whatever has no label to a LocalQueue of this name
@@ -55,8 +55,12 @@ class Subject:
     @property
     def mode(self) -> Mode:
         if self.local_queue:
-            return Mode.ELASTIC if self.cluster.elastic else Mode.FIXED
+            return Mode.ELASTIC if self.elastic else Mode.FIXED
         return Mode.POD if self.pod_queues else Mode.NONE
+
+    @property
+    def elastic(self) -> bool:
+        return is_true(self.meta.annotation(ELASTIC_ANNOTATION))
 
     @property
     def pod_queues(self) -> set[str]:
@@ -97,7 +101,6 @@ def subjects_in(snapshot: Snapshot) -> list[Subject]:
 
 
 def _subject(snapshot: Snapshot, top: Entry, child: Entry | None) -> Subject:
-    check_fields(top.obj)
     raw = child.obj if child else _future_cluster(top)
     try:
         cluster, head = parse_cluster(raw), parse(Head, raw)

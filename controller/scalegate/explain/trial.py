@@ -40,7 +40,7 @@ class Trial:
         self.notes: dict[str, None] = {}  # in order, once each
         self.obstacles: dict[str, None] = {}  # why Kueue would not even weigh a Workload
         self._snapshot = snapshot
-        self._now = now
+        self._now = max([now, *(each.created for each in self.view.workloads)])  # ours must be the newest
         self._serial = itertools.count(1)
 
     def enter(self, subject: Subject) -> None:
@@ -110,7 +110,7 @@ class Trial:
             pods = member.by_group.get(group.name, [])
             spare |= {each.uid for each in pods[fitting * group.hosts :]}
         if whole:
-            answer.starts = member.admitted is not None or claims[0].fits
+            answer.starts = member.admitted is not None or all(claim.fits for claim in claims)
         else:
             heads = {each.uid for each in member.by_group.get("", ())}
             answer.starts = all(claim.fits for claim in claims if claim.workload.uid in heads)
@@ -159,8 +159,9 @@ class Trial:
                     note = f"This counts on Kueue preempting other work for {slot[1]} of flavor {slot[0]}."
                     self.notes[note] = None
             ledger.charge(queue, assignment.usage)
+            per_pod = {"pods": 1} if queue.covers("pods") else {}
             holdings = {
-                name: Holding(claim.granted[name], assignment.flavors[name], ask.cost | {"pods": 1})
+                name: Holding(claim.granted[name], assignment.flavors[name], ask.cost | per_pod)
                 for name, ask in request.asks.items()
             }
             old = next(

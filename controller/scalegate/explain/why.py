@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from scalegate.contract.fields import dig
@@ -20,6 +20,7 @@ from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.text import counted, listed
 from scalegate.explain.trial import AT_ONCE
 from scalegate.model.quantity import format_amount
+from scalegate.model.queues import Quota
 from scalegate.policy import notices
 from scalegate.policy.claims import claims_in
 from scalegate.policy.decide import decide
@@ -144,13 +145,16 @@ class Explainer:
         return f"Group {group.name} (priority {group.priority}) {state}. {counts}."
 
     def _lacking(self, standing: Standing, replicas: int) -> tuple[Shortage, ...]:
-        """What is missing for so many replicas in all."""
+        """What is missing for so many replicas in all. The room is negative where quota is overdrawn."""
         queue = self._view.queue_named.one(standing.queue)
         if queue is None or standing.more is None:
             return standing.shortages
         request = Request(self._left, queue, Rank(standing.priority, self._now), [standing.more])
         pods = max(0, replicas * standing.group.hosts - standing.granted)
-        return request.assign({standing.more.name: pods}).shortages
+        return tuple(
+            replace(each, room=each.room or -self._left.overdrawn(queue, (each.flavor, each.resource)))
+            for each in request.assign({standing.more.name: pods}).shortages
+        )
 
     def _add_shortages(self, answer: GroupAnswer, standing: Standing) -> None:
         queue = self._view.queue_named.one(standing.queue)
@@ -222,9 +226,8 @@ class Explainer:
         words = ["--replicas", f"{status.group.name}={replicas}"]
         if queue := self._view.queue_named.one(status.queue):
             for each in lacking:
-                own = Account.of(self._view, queue, (each.flavor, each.resource))
-                base = own.quota.nominal if queue.parent else max(own.quota.nominal, own.used)
-                amount = format_amount(each.resource, base + each.needed - each.room)
+                nominal = queue.quotas.get((each.flavor, each.resource), Quota()).nominal
+                amount = format_amount(each.resource, nominal + each.needed - each.room)
                 words += ["--set", f"{queue.name}/{each.flavor}/{each.resource}={amount}"]
         return self._command("plan", *words)
 
@@ -236,7 +239,8 @@ class Explainer:
         messages = [
             str(condition.get("message"))
             for pod in self._snapshot.pods_of(self._subject.cluster, status.group.name)
-            for condition in dig(pod.obj, "status", "conditions") or ()
+            if isinstance(conditions := dig(pod.obj, "status", "conditions"), list)
+            for condition in conditions
             if dig(condition, "reason") == "Unschedulable"
         ]
         count = counted(len(messages), "pod")

@@ -27,7 +27,7 @@ _SHAPE = {
             }
         }
     },
-    "workerGroupSpecs": [{"groupName": str, "priority": int}],
+    "workerGroupSpecs": [{"groupName": str, "priority": int, "scaleStrategy": {"scaleGate": list}}],
 }
 _EXPECTED = {
     str: ("text", "quote it"),

@@ -68,6 +68,10 @@ class Ledger:
         """What Kueue would admit without preempting anything."""
         return max(0, _available(self._path(queue, slot)))
 
+    def overdrawn(self, queue: ClusterQueue, slot: Slot) -> int:
+        """What must be given back before anything is available, as after a cut in quota."""
+        return max(0, -_available(self._path(queue, slot)))
+
     def room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         """`available`, plus an upper bound on what Kueue could take back for a Workload of this rank."""
         path, policies = self._path(queue, slot), queue.policies
