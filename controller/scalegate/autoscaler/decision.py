@@ -174,7 +174,10 @@ def withdrawals(caps: Sequence[Cap], need: Need, *, elastic: bool, shrunk: bool)
     growing = need.launches or any(len(_unneeded(each, need)) < len(each.pending) for each in caps)
     blocking = elastic and (growing or shrunk)
     # Trimming a gang to the caps would get a part admitted that cannot run.
-    whole = not blocking and any(replica.has(Stage.HELD) for each in caps for replica in each.surplus)
+    # The slice counts a replica from its request on, and Kueue can refuse it before it has a pod.
+    whole = not blocking and any(
+        replica.has(Stage.HELD) or replica.has(Stage.REQUESTED) for each in caps for replica in each.surplus
+    )
     return [
         Withdrawal(each.group.name, replica, reason)
         for each in caps

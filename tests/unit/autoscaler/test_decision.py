@@ -82,6 +82,7 @@ WITHDRAWALS = {
     "no gate, just held": ([group("h")], need(), "", ""),
     "no gate, long held, no demand": ([group("h h", overdue=True)], need("a0"), "a1", "a1"),
     "a gang stays whole": ([group("h h h", 2)], need(gang="a", a=1), "", ""),
+    "also before its last pod exists": ([group("h h r", 2)], need(gang="a", a=1), "", ""),
     "a gang makes way whole": ([group("h h h", 2)], need(gang="a", launches=True, a=1), "a0 a1 a2", ""),
     "a gang keeps no part that would be admitted": ([group("h h", 2)], need(gang="a"), "a0 a1", "a0 a1"),
     "a half replica takes the queue with it": (

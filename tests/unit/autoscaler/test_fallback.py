@@ -306,10 +306,17 @@ class TestGangs:
         world.run(5)
         assert world.placed == {"reserved": 4}
 
-    def test_no_part_is_admitted_when_the_next_group_turns_out_short_too(self, make):
+    @pytest.mark.parametrize("kuberay_delay", [0, 1])
+    def test_no_part_is_admitted_when_the_next_group_turns_out_short_too(self, make, kuberay_delay):
         world = make(RESERVED, SPOT, quota={"reserved": 2, "spot": 1})
         world.gcs.set_placement_group([ONE_CPU] * 4)
+        world.run(0.01)
+        queued = world.pods_of("reserved")[:2]
+        world.actors.remove(world.kuberay)  # so spot's gate comes before spot's pods
+        world.run(kuberay_delay, interval=0.5)
+        world.actors.insert(0, world.kuberay)
         world.run(30)
+        assert world.pods_of("reserved") == queued
         assert (world.held, world.ray.nodes) == ({"reserved": 2, "spot": 2}, {})
 
     def test_it_makes_way_for_work_that_fits_and_then_queues_again(self, make):
