@@ -27,7 +27,7 @@ _RAYS = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
 _V2_VARIABLE = "RAY_enable_autoscaler_v2"
 _GITOPS = {"argocd.argoproj.io": "Argo CD", "toolkit.fluxcd.io": "Flux", "fleet.cattle.io": "Fleet"}
 _TIME_TO_REPORT = 120.0  # from the head pod's start until its extension has surely written a record
-_NEW_HEAD = "a running cluster takes it up only with a new head pod, which ends the work on it"
+_NEW_HEAD = "it takes effect with a new head pod, which ends the work on the cluster"
 
 
 def check_cluster(snapshot: Snapshot, subject: Subject, now: float) -> Iterator[Finding]:
@@ -52,9 +52,17 @@ def check_cluster(snapshot: Snapshot, subject: Subject, now: float) -> Iterator[
         yield (warning if subject.mode is Mode.NONE and not subject.cluster.idle else error)(
             "extension-missing",
             "It runs Ray's stock autoscaler, which neither falls back nor reports that it is idle",
-            "apply the output of scalegate enable -f FILE"
-            + (f"; {_NEW_HEAD}" if subject.meta.given_uid else ""),
+            _enabling(subject),
         )
+
+
+def _enabling(subject: Subject) -> str:
+    """Kueue's webhook refuses the original file once a cluster is admitted."""
+    entry = subject.entry
+    if not subject.meta.given_uid:
+        return "apply the output of scalegate enable -f FILE"
+    fetch = f"kubectl get {entry.kind.lower()} {entry.name} -n {entry.namespace} -o yaml"
+    return f"run {fetch} | scalegate enable -f - | kubectl apply -f - ({_NEW_HEAD})"
 
 
 def _field(subject: Subject, path: str) -> str:
@@ -189,10 +197,10 @@ def _delivery(snapshot: Snapshot, subject: Subject) -> Iterator[Finding]:
     mounts = subject.head.autoscaler.get("volumeMounts") or []
     mounted = {m.get("name") for m in mounts if str(m.get("mountPath")).rstrip("/") == names.EXTENSION_MOUNT}
     volume = next((each for each in volumes if each.get("name") in mounted), None)
-    renew = "apply the output of scalegate enable -f FILE, or upgrade the chart if it owns the ConfigMap"
+    renew = f"upgrade the chart if it owns the ConfigMap, or else {_enabling(subject)}"
     if volume is None:
         problem = f"No volume is mounted at {names.EXTENSION_MOUNT}, so Ray's stock autoscaler starts"
-        yield error("extension-missing", problem, "apply the output of scalegate enable -f FILE")
+        yield error("extension-missing", problem, _enabling(subject))
     elif dig(volume, "configMap", "name") == names.EXTENSION_CONFIG_MAP:
         found = snapshot.get("ConfigMap", subject.cluster.namespace, names.EXTENSION_CONFIG_MAP)
         what = f"ConfigMap {names.EXTENSION_CONFIG_MAP}"

@@ -1,6 +1,6 @@
 """Checks of how a Ray object meets Kueue: its labels, its queues and its flavors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from scalegate.contract.fields import worker_groups
@@ -94,7 +94,10 @@ def emptied(snapshot: Snapshot) -> Ledger:
     return Ledger(view)
 
 
-def check_queues(view: View, empty: Ledger, subject: Subject) -> Iterator[Finding]:
+def check_queues(
+    view: View, empty: Ledger, subject: Subject, unreadable: Collection[tuple[str, str]], with_flavors: bool
+) -> Iterator[Finding]:
+    """`unreadable` has the kind and name of objects that exist, and are not in the view."""
     cluster = subject.cluster
     local = {HEAD: subject.head.labels.get(QUEUE_LABEL, "")} | {
         g.pod_set: g.local_queue for g in cluster.groups
@@ -104,11 +107,16 @@ def check_queues(view: View, empty: Ledger, subject: Subject) -> Iterator[Findin
     for pod_set in pod_sets(subject, initial(subject)):
         key = cluster.namespace, subject.local_queue or local.get(pod_set.name, "")
         queue = empty.view.queue_behind(key)
+        behind = view.local_queue_named.one(key)
+        if ("LocalQueue", key[1]) in unreadable or (
+            behind and ("ClusterQueue", behind.cluster_queue) in unreadable
+        ):
+            continue
         if key[1] and (text := queue_problem(view, key)):
             problem, _, mend = text.rpartition("; ")
             yield error("queue-unavailable", problem or text, mend if problem else "mend what Kueue names")
         elif queue:
-            yield from _flavors(empty, queue, subject, pod_set, held)
+            yield from _flavors(empty, queue, subject, pod_set, held) if with_flavors else ()
             if queue.policies.strategy == "StrictFIFO" and len(cluster.groups) > 1:
                 yield warning(
                     "strict-fifo",

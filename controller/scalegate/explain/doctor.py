@@ -6,17 +6,15 @@ from dataclasses import replace
 from scalegate.explain.check_cluster import check_cluster
 from scalegate.explain.check_queues import check_labels, check_queues, emptied
 from scalegate.explain.findings import Finding, Version, error
-from scalegate.explain.snapshot import Snapshot
+from scalegate.explain.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.subjects import Subject
-
-_QUEUE_KINDS = ("LocalQueue", "ClusterQueue", "ResourceFlavor")
 
 
 def blind_spots(snapshot: Snapshot) -> list[str]:
     """The kinds for lack of which queues and flavors cannot be checked."""
-    spoiled = {entry.kind for entry, _ in snapshot.bad}
-    absent = snapshot.hidden if snapshot.live else {k for k in _QUEUE_KINDS if not any(snapshot.of(k))}
-    return [kind for kind in _QUEUE_KINDS if kind in absent | spoiled]
+    spoiled = {entry.kind for entry, _ in snapshot.bad} & {"ResourceFlavor"}
+    absent = set(snapshot.lacking(QUEUE_KINDS))
+    return [kind for kind in QUEUE_KINDS if kind in absent | spoiled]
 
 
 def examine(
@@ -27,12 +25,14 @@ def examine(
         problem, _, mend = str(fault).rpartition("; ")
         findings.append(replace(error("invalid-value", problem, mend), about=str(entry)))
     view, empty, blind = snapshot.view(), emptied(snapshot), blind_spots(snapshot)
+    unreadable = {(entry.kind, entry.name) for entry, _ in snapshot.bad}
     for subject in subjects:
         if not (subject.cluster.ignored or subject.finished):
             found = [
                 *check_cluster(snapshot, subject, now),
                 *check_labels(snapshot, subject, kueue),
-                *(() if blind else check_queues(view, empty, subject)),
             ]
+            if blind in ([], ["ResourceFlavor"]):
+                found += check_queues(view, empty, subject, unreadable, with_flavors=not blind)
             findings += [replace(each, about=str(subject.entry)) for each in found]
     return list(dict.fromkeys(findings))

@@ -12,7 +12,7 @@ from scalegate.contract.fields import MAX_INT32, dig, shown
 from scalegate.errors import UserError
 from scalegate.explain.capacity import ACCELERATORS, capacity, demand_of, wastes_accelerators, worth
 from scalegate.explain.quotas import Setting
-from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.explain.snapshot import QUEUE_KINDS, Entry, Snapshot
 from scalegate.explain.stage import initial, set_stage
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.text import listed
@@ -138,9 +138,8 @@ def make_plan(
     trial.obstacles.clear()
     starts, groups = _play(trial, target, own)
     if trial.obstacles:
-        more = (
-            "" if snapshot.live or any(snapshot.of("ClusterQueue")) else " (pass Kueue's objects with -f too)"
-        )
+        absent = [] if snapshot.live else snapshot.lacking(QUEUE_KINDS)
+        more = f" (the input has no {listed(absent)}; pass them with -f too)" if absent else ""
         raise target.entry.error(f"Kueue cannot admit it: {next(iter(trial.obstacles))}{more}")
     return Plan(target, starts, groups, [*trial.notes, *_caveats(target, groups, starts)])
 

@@ -29,6 +29,7 @@ def plot(figure: str, points: Sequence[tuple[str, Plan]]) -> str:
     title = f"{first.subject.entry.title}: replicas after fallback"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" '
+        f'height="{height}" '
         'role="img" font-family="system-ui, sans-serif" font-size="13" fill="#222">',
         f"<title>{_safe(title)}</title>",
         f'<rect width="{_WIDTH}" height="{height}" fill="#fff"/>',

@@ -14,6 +14,8 @@ from scalegate.model.parsing import Meta, parse, uid_of
 from scalegate.model.pods import Pod
 from scalegate.model.view import PARSERS, View
 
+QUEUE_KINDS = ("LocalQueue", "ClusterQueue", "ResourceFlavor")
+
 _KUEUE = "kueue.x-k8s.io"
 # Other projects have a Workload or a Job too, so a kind counts only in its own API group.
 _NAMESPACED = {
@@ -89,6 +91,10 @@ class Snapshot:
     def get(self, kind: str, namespace: str, name: str) -> Entry | None:
         found = self._entries.get(kind, {}).get((namespace, name))
         return found[0] if found else None
+
+    def lacking(self, kinds: Iterable[str]) -> list[str]:
+        """Those that this user may not list, or that the files have none of."""
+        return [kind for kind in kinds if (kind in self.hidden if self.live else kind not in self._entries)]
 
     def pods_of(self, cluster: Cluster, group: str) -> list[Entry]:
         """The head's group is the empty one."""

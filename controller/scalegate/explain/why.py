@@ -14,7 +14,7 @@ from scalegate.explain.accounts import Account, accounts_around
 from scalegate.explain.capacity import capacity, demand_of, worth
 from scalegate.explain.check_cluster import stuck_service
 from scalegate.explain.plan import shortage_json
-from scalegate.explain.snapshot import Snapshot
+from scalegate.explain.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.status import GroupStatus, Idleness, Status, statuses
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.text import counted, listed
@@ -31,7 +31,6 @@ from scalegate.policy.standing import Standing
 from scalegate.quota.assign import Request, Shortage
 from scalegate.quota.ledger import Ledger, Rank
 
-_FOR_ARITHMETIC = {"Workload", "LocalQueue", "ClusterQueue", "Cohort", "ResourceFlavor"}
 _MOST_QUEUES = 4  # in words; JSON has them all
 
 
@@ -71,8 +70,7 @@ class Explainer:
         self._snapshot, self._subject, self._now, self._events = snapshot, subject, now, events
         self._view = view = snapshot.view()
         (self._status,) = statuses(snapshot, view, [subject], now)
-        absent = set() if snapshot.live or any(snapshot.of("ClusterQueue")) else {"ClusterQueue"}
-        self._blind = sorted((snapshot.hidden | absent) & _FOR_ARITHMETIC)
+        self._blind = sorted({*snapshot.lacking(QUEUE_KINDS), *(snapshot.hidden & {"Workload", "Cohort"})})
         uid = subject.cluster.uid
         scope = scope_around(view, Memory(), [uid])
         self._member = scope.members[uid]

@@ -186,6 +186,15 @@ def test_a_bad_object_does_not_stop_the_others():
     assert other["check"] == "extension-missing"
 
 
+def test_a_bad_queue_spares_the_checks_of_another():
+    bad = queue({"spot": "many"}, name="bad")
+    objects = [*bad, ray(name="b", queue="bad"), *queue(queueingStrategy="StrictFIFO"), ray()]
+    assert [each["check"] for each in data("doctor", objects=objects)["findings"]] == [
+        "invalid-value",
+        "strict-fifo",
+    ]
+
+
 def test_without_queues_it_says_what_it_left_out():
     result = run("doctor", objects=[ray()])
     assert (result.exit_code, result.stdout) == (0, "Checked 1 Ray cluster: no findings.\n")

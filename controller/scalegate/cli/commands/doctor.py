@@ -49,7 +49,8 @@ def command(
     if not subjects:
         out.tell(f"note: there is no RayCluster, RayJob or RayService to check in {source}")
     elif blind := blind_spots(snapshot):
-        out.tell(f"note: queues and flavors were not checked: no readable {listed(blind)} in {source}")
+        what = "flavors" if blind == ["ResourceFlavor"] else "queues and flavors"
+        out.tell(f"note: {what} were not checked: no readable {listed(blind)} in {source}")
     errors = sum(each.level is Level.ERROR for each in findings)
     report = {
         "installation": facts,
