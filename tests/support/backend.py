@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,7 +33,20 @@ def chosen_settings():
     )
 
 
+@contextlib.contextmanager
 def open_backend():
+    """SCALEGATE_TEST_CRDS=patched runs `scalegate crds apply` first."""
+    crds = setting("CRDS", "stock")
+    if crds not in ("stock", "patched"):
+        raise pytest.UsageError(f"SCALEGATE_TEST_CRDS is {crds!r}; set it to stock or patched")
+    with _cluster() as backend:
+        if crds == "patched":
+            command = [sys.executable, "-m", "scalegate.cli", "crds", "apply"]
+            subprocess.run([*command, f"--kubeconfig={backend.kubeconfig}"], check=True)
+        yield backend
+
+
+def _cluster():
     if backend_name() == "kind":
         from tests.support.kind import kind_with_chart
 
