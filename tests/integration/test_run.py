@@ -1,4 +1,4 @@
-"""`scalegate run` as an admin meets it: scope, dry run, the idle mark alone, and what it says when it cannot."""
+"""`scalegate run` as an admin meets it: scope, dry run, rights, and the idle mark alone."""
 
 import json
 import subprocess

@@ -86,13 +86,11 @@ class Gatekeeper:
         return Change(name, Step.ADJUSTED, gate, lowered, Notice(notices.ALLOWANCE_CHANGED, note))
 
     def _may_be_passing(self, standing: Standing, gate: Gate) -> bool:
-        """In pod mode Kueue can admit a pod just as it is withdrawn, and refuse the one that was kept.
+        """A lower allowance must last, since it sends work to the next group for good.
 
-        That quota comes back in a moment, and the queue's status shows it a moment later. A lower allowance
-        meanwhile would send the kept pod's work to the next group for good.
+        A queue's status can count an admission before the Workload shows it. And in pod mode Kueue can
+        admit a pod just as it is withdrawn and refuse the one that was kept, until that quota is back.
         """
-        if standing.returning is None:
-            return False
         explained = (standing.granted + standing.returning) // standing.group.hosts >= gate.allow
         wait = self.timers.disagree_after if explained else self.timers.verdict_grace
         return not self.stopwatch.lasted(self.cluster.uid, ("less", standing.group.name, explained), wait)

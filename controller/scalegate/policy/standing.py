@@ -31,7 +31,7 @@ class Standing:
     more: Ask | None = None  # how it would ask for one more pod; None when that cannot be admitted
     priority: int = 0  # of its Workload
     odd_cost: tuple[tuple[str, int], ...] = ()  # Kueue's charge for a pod, if the template does not give it
-    returning: int | None = None  # pod mode only: its pods that are leaving, and still hold quota
+    returning: int = 0  # in pod mode, its pods that are leaving, and still hold quota
 
     @property
     def admitted(self) -> int:

@@ -57,7 +57,7 @@ def test_the_allowance_follows_the_room_while_pods_are_queued():
     policy = Policy().show(*refused(1))
     assert policy.show(*refused(3)).allowances() == {"a": 1}
     assert policy.wait(1).allowances() == {"a": 3}
-    assert policy.show(*refused(2)).allowances() == {"a": 2}
+    assert policy.show(*refused(2)).wait(2).allowances() == {"a": 2}
     assert policy.show(*refused(4)).wait(1).allowances() == {"a": 4}
     assert policy.show(*refused(5)).wait(1).allowances() == {}
 
@@ -80,6 +80,12 @@ def test_quota_that_a_withdrawn_pod_is_giving_back_does_not_lower_the_allowance(
 @pytest.mark.parametrize(("stage", "seconds"), [("pod", 15), ("workload", 2)])
 def test_quota_that_does_not_come_back_lowers_it_after_all(stage, seconds):
     assert Policy().show(*withdrawn_as_admitted(stage)).wait(seconds).allowances() == {"a": 1}
+
+
+def test_a_status_that_is_ahead_of_the_workload_does_not_lower_the_allowance():
+    policy = Policy().show(*refused(2))
+    policy.show(queue(a=2, reserved={"a": 2}), *refused(2, asked=2)[1:]).wait(1)
+    assert steps(policy.show(*trimmed(2)).wait(10)) == ["raised"]
 
 
 def gated_at_zero(name, since, replicas=0):
