@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from scalegate.kube.client import Client
     from scalegate.model.defaults import KueueConfig
 
+Name = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="NAME", help="A RayCluster, RayJob or RayService. Not needed if there is only one."
+    ),
+]
 KueueConfigFile = Annotated[
     Path | None,
     typer.Option(

@@ -11,7 +11,7 @@ import typer
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
-from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in, warn_of
+from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
 from scalegate.errors import UserError
 from scalegate.explain.text import counted, listed
 
@@ -31,10 +31,7 @@ class Format(StrEnum):
 
 
 def command(
-    name: Annotated[
-        str | None,
-        typer.Argument(help="A RayCluster, RayJob or RayService. Not needed if there is only one."),
-    ] = None,
+    name: Name = None,
     files: Annotated[list[str] | None, FILES] = None,
     replicas: Annotated[
         list[str] | None,

@@ -3,19 +3,14 @@
 import time
 from typing import Annotated
 
-import typer
-
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
-from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in, warn_of
+from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
 
 
 def command(
-    name: Annotated[
-        str | None,
-        typer.Argument(help="A RayCluster, RayJob or RayService. Not needed if there is only one."),
-    ] = None,
+    name: Name = None,
     files: Annotated[list[str] | None, FILES] = None,
     output: out.Output = out.Format.TABLE,
     kueue_config: KueueConfigFile = None,
