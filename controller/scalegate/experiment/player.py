@@ -60,8 +60,17 @@ class Player:
         return self._ray.gcs.snapshot().pending if self._ray else self.demand
 
     @property
+    def infeasible(self) -> int:
+        return self._ray.gcs.snapshot().infeasible if self._ray else 0
+
+    @property
     def loops(self) -> int | None:
         return self._ray.loops if self._ray else None
+
+    @property
+    def workers(self) -> int:
+        """Live nodes. One that Ray has drained still has its pod for a moment."""
+        return sum(self._ray.gcs.snapshot().nodes.values()) if self._ray else 0
 
     def idle_groups(self) -> set[str]:
         nodes = self._gcs.load(self._state()).nodes if self._ray else ()

@@ -163,8 +163,7 @@ class _Run:
         )
 
     def _outcome(self, stage: Stage, step: StepRecord) -> Outcome:
-        if stage.awaited:
-            self.note(f"variant {stage.variant.name} was still changing at the end of step {step.name}")
+        self.note(*(f"{stage.variant.name}, at the end of {step.name}: {each}" for each in stage.remarks()))
         seconds = time_to_capacity(stage.samples, step.start, step.end)
         return Outcome(
             settled=not stage.awaited, time_to_capacity=seconds, clusters=stage.samples[-1].clusters

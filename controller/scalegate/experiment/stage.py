@@ -99,6 +99,16 @@ class Stage:
         self._settling.disturb()
         self.patience = 0
 
+    def remarks(self) -> Iterator[str]:
+        """What the tables would leave unexplained."""
+        if self.awaited:
+            yield "things were still changing"
+        for name, player in self._players.items():
+            if player.infeasible and player.waiting:
+                yield f"work on {name} fits no worker group; check its resources, labels and maxReplicas"
+        if self._jobs_made and (refused := View(self._client, self._copies.namespaces[NEIGHBOURS]).refused()):
+            yield f"Kueue refuses {len(refused)} of the neighbours' pods"
+
     def stop(self) -> None:
         for player in self._players.values():
             player.stop()
@@ -131,7 +141,8 @@ class Stage:
         elif (clusters, quota) != (self.samples[-1].clusters, self.samples[-1].quota):
             self.samples.append(sample)
         loops = {name: each.loops for name, each in self._players.items() if each.loops is not None}
-        self.awaited = self._settling.awaited((clusters, quota, seen), loops, doubts, now)
+        nodes = [each.workers for each in self._players.values()]
+        self.awaited = self._settling.awaited((clusters, quota, seen, nodes), loops, doubts, now)
         self.patience = max([self.patience, *(each.patience for each in doubts)])
 
     def _look_at(
@@ -177,6 +188,8 @@ class Stage:
 
     def _doubts(self, player: Player, look: Look, state: ClusterState, playing: bool) -> Iterator[Doubt]:
         yield from look.owed(self.variant.scalegate)
+        if player.workers < len(look.running("worker")):
+            yield Doubt(OWED, "Ray to remove drained workers")
         if state.waiting or any(each.allow is not None or each.queued for each in state.groups.values()):
             yield Doubt(CONTENDED, "things to settle")
         if state.waiting and self.variant.allocate_timeout and any(g.queued for g in state.groups.values()):

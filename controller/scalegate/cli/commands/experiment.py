@@ -92,7 +92,8 @@ def _play(
     from scalegate.sandbox.cluster import Sandbox
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     with TerminalProgress() as progress, contextlib.ExitStack() as stack:
         if context:
             kubeconfig = kubeconfig or Path(os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
