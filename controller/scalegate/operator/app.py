@@ -24,6 +24,9 @@ from scalegate.operator.watches import WATCHED, selector_for, watch
 
 log = logging.getLogger(__name__)
 
+_USUAL_GC = gc.get_threshold()
+_GC_WHILE_SYNCING = 50_000  # a page of a list is very many objects, and none of them is in a cycle
+
 
 class Controller:
     def __init__(self, settings: Settings) -> None:
@@ -87,6 +90,10 @@ class Controller:
 
     def _on_trusted(self) -> None:
         log.info("the view is complete")
+        if gc.get_threshold() != _USUAL_GC:
+            gc.collect()
+            gc.freeze()  # or every full collection would walk the whole fleet, while a gate waits
+            gc.set_threshold(*_USUAL_GC)
         self._store.touch_all()
 
     async def run(self) -> None:
@@ -120,7 +127,7 @@ def run(settings: Settings) -> None:
     controller = Controller(settings)
     scope = ", ".join(settings.namespaces) or "all namespaces"
     log.info("scalegate %s watches %s%s", __version__, scope, " in a dry run" if settings.dry_run else "")
-    gc.freeze()  # what is loaded by now stays, so collections need not look at it
+    gc.set_threshold(_GC_WHILE_SYNCING)
     sys.setswitchinterval(0.001)  # a write's thread waits this long for its turn after each socket call
     exit_code = 1
     try:
