@@ -24,7 +24,8 @@ def examine(
     for entry, fault in snapshot.bad:
         problem, _, mend = str(fault).rpartition("; ")
         findings.append(replace(error("invalid-value", problem, mend), about=str(entry)))
-    view, empty, blind = snapshot.view(), emptied(snapshot), blind_spots(snapshot)
+    view = snapshot.view(each.cluster for each in subjects)
+    empty, blind = emptied(snapshot), blind_spots(snapshot)
     unreadable = {(entry.kind, entry.name) for entry, _ in snapshot.bad}
     for subject in subjects:
         if not (subject.cluster.ignored or subject.finished):

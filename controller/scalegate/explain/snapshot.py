@@ -100,13 +100,15 @@ class Snapshot:
         """The head's group is the empty one."""
         return self._pods.get((cluster.namespace, cluster.name, group), [])
 
-    def view(self) -> View:
+    def view(self, clusters: Iterable[Cluster] = ()) -> View:
         """A new one each time, for the caller to change. What has no namespace goes by name, not UID."""
         view = View(self.config)
         for kind, entries in self._entries.items():
             for entry, record in entries.values():
                 if record is not None:
                     view.put(kind, uid_of(entry.obj) if entry.namespace else entry.name, record)
+        for cluster in clusters:  # a parent's future one, or the very record that the caller holds
+            view.put("RayCluster", cluster.uid, cluster)
         return view
 
 

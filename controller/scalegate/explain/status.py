@@ -99,12 +99,11 @@ class Status:
         }
 
 
-def statuses(snapshot: Snapshot, view: View, subjects: Sequence[Subject], now: float) -> list[Status]:
+def statuses(snapshot: Snapshot, subjects: Sequence[Subject], now: float) -> list[Status]:
+    view = snapshot.view(each.cluster for each in subjects)
     found = []
     for subject in sorted(subjects, key=lambda each: (each.entry.namespace, each.entry.name)):
         cluster = subject.cluster
-        if not subject.exists:
-            view.put("RayCluster", cluster.uid, cluster)
         member = Member.of(view, cluster)
         groups = []
         for group in cluster.groups:

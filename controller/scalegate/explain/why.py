@@ -68,8 +68,8 @@ class Explainer:
     def __init__(self, snapshot: Snapshot, subject: Subject, now: float, events: Sequence[str] = ()) -> None:
         """`events` are the notes of the controller's Events on the cluster, oldest first."""
         self._snapshot, self._subject, self._now, self._events = snapshot, subject, now, events
-        self._view = view = snapshot.view()
-        (self._status,) = statuses(snapshot, view, [subject], now)
+        self._view = view = snapshot.view([subject.cluster])
+        (self._status,) = statuses(snapshot, [subject], now)
         self._blind = sorted({*snapshot.lacking(QUEUE_KINDS), *(snapshot.hidden & {"Workload", "Cohort"})})
         uid = subject.cluster.uid
         scope = scope_around(view, Memory(), [uid])

@@ -139,6 +139,24 @@ def test_status():
     )
 
 
+def test_a_jobs_cluster_is_found_by_either_name_with_the_jobs_workload():
+    cluster, workload = running()
+    owned = {"metadata": {"ownerReferences": [{"kind": "RayJob", "name": "etl", "uid": "etl"}]}}
+    job = stored(ray(kind=kinds.RAY_JOB, name="etl"))
+    objects = [*queue(), job, builders.merged(cluster, owned), builders.merged(workload, owned)]
+    for name in "etl", "rayjob/etl", "ray":
+        answer = data("why", name, objects=objects)
+        assert (answer["kind"], answer["rayCluster"], answer["groups"]["spot"]["running"]) == (
+            "RayJob",
+            "ray",
+            2,
+        )
+        assert (
+            answer["groups"]["reserved"]["shortages"][0]["queues"][0]["holders"][0]["name"]
+            == "RayJob default/etl"
+        )
+
+
 def test_a_cluster_without_groups_has_a_row():
     objects = [ray(cluster={"workerGroupSpecs": None})]
     assert run("status", "-o", "wide", objects=objects).stdout.splitlines()[1].split()[:3] == [

@@ -50,7 +50,7 @@ def command(
         if name and first:
             chosen.append(pick(snapshot, subjects, name, source.namespace).reference())
         subjects = [each for each in subjects if (each.reference() in chosen if name else not each.finished)]
-        return statuses(snapshot, snapshot.view(), subjects, time.time())
+        return statuses(snapshot, subjects, time.time())
 
     chosen: list[dict[str, str]] = []
     found = look(first=True)
