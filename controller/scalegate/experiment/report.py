@@ -16,7 +16,8 @@ _TERMS = {
     "Pods start at once here, so add the time that yours take.",
     "Work-seconds spent waiting": "One for each second that an actor or a bundle has no node.",
     "Replica-seconds on fallback": "Running replicas of the groups below a cluster's highest priority.",
-    "Unused": "The share of the queue's nominal quota, over the whole run, that the queue did not reserve.",
+    "Unused": "The share of a queue's nominal quota, over the whole run, that it did not reserve itself. "
+    "What it lends to its cohort counts as unused.",
 }
 
 
@@ -122,6 +123,7 @@ def _replicas(result: Result, name: str) -> str:
 
     every = [state for variant in result.variants for state in states(variant)]
     most = max(sum(each.running + each.queued for each in state.groups.values()) for state in every)
+    gated = [group for group in styles if any(state.groups[group].allow is not None for state in every)]
 
     def draw(variant: VariantRecord) -> str:
         chart, own = _chart(result, variant, most, 140), states(variant)
@@ -129,18 +131,18 @@ def _replicas(result: Result, name: str) -> str:
             chart.area(Series(group, style, [state.groups[group].running for state in own]))
         queued = [sum(each.queued for each in state.groups.values()) for state in own]
         chart.area(Series("held back by Kueue", "queued", queued))
-        for group, style in styles.items():
-            if any(state.groups[group].allow is not None for state in every):
-                allowances = [state.groups[group].allow for state in own]
-                chart.lane(
-                    f"gate {style}", ["" if n is None else f"{group} gated at {n}" for n in allowances]
-                )
+        for group in gated:
+            style, allowances = styles[group], [state.groups[group].allow for state in own]
+            chart.lane(f"gate {style}", ["" if n is None else f"{group} \u2264 {n}" for n in allowances])
         if any(state.state != "running" for state in every):
             chart.lane("state", ["" if state.state == "running" else state.state for state in own])
         return chart.svg(f"Replicas of {name} in variant {variant.name}")
 
     entries = [(f"{group}, priority {ranks[group]}", style) for group, style in styles.items()]
-    legend = _legend([*entries, ("held back by Kueue", "queued")])
+    entries.append(("held back by Kueue", "queued"))
+    legend = _legend(
+        [*entries, *(("a gate and what it allows", f"gate {styles[each]}") for each in gated[:1])]
+    )
     heading = f"<h3>{escape(name)}</h3>" if len(result.priorities) > 1 else ""
     return f"{heading}{legend}{_panels(result, draw)}"
 
