@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from scalegate.contract.fields import FieldError, Json, dig
+from scalegate.contract.fields import FieldError, Json, dig, shown
 from scalegate.errors import UserError
 from scalegate.explain.text import plain
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, check_fields
@@ -30,6 +30,7 @@ _GROUPS = {
     "RuntimeClass": "node.k8s.io",
     "PriorityClass": "scheduling.k8s.io",
 }
+_SPELLINGS = {kind.lower(): kind for kind in _GROUPS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,8 +118,11 @@ def from_files(paths: Iterable[str], namespace: str | None, config: KueueConfig 
     snapshot = Snapshot(live=False, config=config)
     for manifest in read_manifests(paths):
         obj = manifest.obj
-        if _GROUPS.get(obj["kind"]) != obj["apiVersion"].rpartition("/")[0]:
+        written, group = obj["kind"], obj["apiVersion"].rpartition("/")[0]
+        kind = _SPELLINGS.get(written.lower().strip(" ."))
+        if kind is None or (group != _GROUPS[kind] and kind not in (*CLUSTER_SPEC, *QUEUE_KINDS)):
             continue
+        obj["kind"] = kind
         meta = obj["metadata"] = obj.get("metadata") or {}
         if not meta.get("name") and meta.get("generateName"):
             meta["name"] = meta["generateName"].rstrip("-")
@@ -126,5 +130,12 @@ def from_files(paths: Iterable[str], namespace: str | None, config: KueueConfig 
             meta["namespace"] = meta.get("namespace") or namespace or "default"
         else:
             meta.pop("namespace", None)  # kustomize puts one on kinds that it does not know
-        snapshot.add(Entry(obj, str(manifest.source)))
+        entry = Entry(obj, str(manifest.source))
+        if written != kind:
+            snapshot.bad.append((entry, FieldError("kind", f"{shown(written)} is misspelt", f"write {kind}")))
+        elif group != _GROUPS[kind]:
+            problem = f"{shown(obj['apiVersion'])} has no {kind}"
+            snapshot.bad.append((entry, FieldError("apiVersion", problem, f"write {_GROUPS[kind]}/VERSION")))
+        else:
+            snapshot.add(entry)
     return snapshot

@@ -264,6 +264,8 @@ BAD_INPUTS = {
         [ray(Group("a", spec={"scaleStrategy": {"scaleGate": 5}}), enabled=False)],
         "scaleGate: reads as 5",
     ),
+    "a misspelt kind": ([*queue(), ray() | {"kind": "Raycluster"}], "kind: 'Raycluster' is misspelt"),
+    "a wrong API": ([*queue(), ray() | {"apiVersion": "ray.io"}], "apiVersion: 'ray.io' has no RayCluster"),
     "a group twice": ([*queue(), ray(SPOT, SPOT, enabled=False)], r"workerGroupSpecs\[1\].groupName"),
 }
 
