@@ -64,7 +64,9 @@ def test_without_the_rights_it_says_so_and_changes_nothing(scene, stopped_contro
     controller = stopped_controller.start("--idle-grace=1s")
     scene.queue()
     scene.apply(marked(scene, "delete"))
-    scene.apply(marked(scene, "suspend", {names.IDLE_ACTION: "suspend"}, mode="elastic"))
+    unmarked = {names.IDLE_ACTION: "suspend", names.IDLE_EXPIRED: None}  # it starts out suspended by Kueue
+    scene.start(marked(scene, "suspend", unmarked, mode="elastic"))
+    scene.patch(RAY_CLUSTER, "suspend", {"metadata": {"annotations": MARKED}})
     for name in "delete", "suspend":
         (event,) = scene.wait_for(lambda name=name: scene.events(notices.IDLE_FORBIDDEN, name), "the Event")
         assert f"may not {name}" in event["note"]
@@ -103,9 +105,10 @@ def test_a_selector_limits_the_clusters_and_release_takes_the_gates_off(scene, s
     scene.start(merged(scene.ray_cluster(name="blue"), {"metadata": {"labels": {"team": "blue"}}}))
     for name in "other", "blue":
         scene.scale({"reserved": 4}, name)
-    scene.wait_for(lambda: scene.gates("blue") and len(scene.refused()) == 2, "the gate")
+    scene.wait_for(lambda: scene.gates("blue") and scene.gated("other"), "the gate")
+    scene.holds(lambda: not scene.gates("other"), 3)
     assert controller.stop() == 0
-    assert scene.gates("other") == {}
+    assert "Traceback" not in controller.log
 
     assert cli(scene, "release", "--dry-run") == (
         0,
