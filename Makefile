@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' controller/scalegate/__init__.py)
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
+# Cluster tests mostly wait, so three at a time share one sandbox. Those that cannot share run afterwards.
+ALONE := own_sandbox or disruptive
+SHARING := --one-sandbox -n 3 --dist loadfile -m "not ($(ALONE))"
 OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 
 .DEFAULT_GOAL := help
@@ -30,10 +33,11 @@ run: $(INSTALLED) ## Run the controller against the current kubeconfig.
 
 test: lint ## Run every check and test, on a local cluster.
 	$(BIN)/scalegate sandbox prepare
-	$(PYTEST)
+	$(PYTEST) $(SHARING)
+	$(PYTEST) -m "$(ALONE)"
 
 test-fast: $(INSTALLED) ## Run the unit tests; no cluster.
-	$(PYTEST) tests/unit
+	$(PYTEST) -n 2 tests/unit
 
 test-e2e: $(INSTALLED) ## Run the end-to-end tests only.
 	$(PYTEST) tests/e2e

@@ -17,6 +17,21 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--one-sandbox", action="store_true", help="start one sandbox for all workers of -n")
+
+
+def pytest_sessionstart(session):
+    """It comes before xdist starts its workers, which then attach."""
+    config = session.config
+    if config.getoption("one_sandbox") and not os.environ.get("SCALEGATE_TEST_SANDBOX"):
+        from tests.support.backend import open_backend
+
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ["SCALEGATE_TEST_SANDBOX"] = str(stack.enter_context(open_backend()).directory)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if os.environ.get("SCALEGATE_TEST_BACKEND") == "kind":
