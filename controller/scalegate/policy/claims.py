@@ -59,12 +59,12 @@ def claims_in(scope: Scope, ledger: Ledger) -> list[Claim]:
         pod = view.pods.get(workload.owner_uid)
         if pod and pod.leaving:
             continue
-        member, pod_group = ours.get(workload.uid, (None, None))
-        key = _likeness(workload, member, pod_group) if pod and not workload.replaces else workload.uid
+        whose = ours.get(workload.uid, (None, None))
+        key = _likeness(workload, *whose) if pod and not workload.replaces else workload.uid
         if key in alike:
             claims.append(replace(alike[key], workload=workload, shortages={}))
         else:
-            claims.append(alike.setdefault(key, _claim(ledger, workload, member, pod_group)))
+            claims.append(alike.setdefault(key, _claim(ledger, workload, *whose)))
     return claims
 
 
