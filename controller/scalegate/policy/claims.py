@@ -46,13 +46,7 @@ class Claim:
 
 def claims_in(scope: Scope, ledger: Ledger) -> list[Claim]:
     """In Kueue's order."""
-    view = ledger.view
-    ours: dict[str, tuple[Member, str | None]] = {}
-    for member in scope.members.values():
-        if not member.cluster.ignored:
-            ours |= {each.uid: (member, name) for name, group in member.by_group.items() for each in group}
-            ours |= {member.pending.uid: (member, None)} if member.pending else {}
-
+    view, ours = ledger.view, _ours(scope)
     claims = []
     alike: dict[Hashable, Claim] = {}
     for workload in sorted(scope.pending.values(), key=lambda w: (-w.priority, w.created, w.name)):
@@ -66,6 +60,16 @@ def claims_in(scope: Scope, ledger: Ledger) -> list[Claim]:
         else:
             claims.append(alike.setdefault(key, _claim(ledger, workload, *whose)))
     return claims
+
+
+def _ours(scope: Scope) -> dict[str, tuple[Member, str | None]]:
+    """By the UID of a Workload, its cluster and, in pod mode, its pod's group."""
+    ours: dict[str, tuple[Member, str | None]] = {}
+    for member in scope.members.values():
+        if not member.cluster.ignored:
+            ours |= {each.uid: (member, name) for name, group in member.by_group.items() for each in group}
+            ours |= {member.pending.uid: (member, None)} if member.pending else {}
+    return ours
 
 
 def _likeness(workload: Workload, member: Member | None, pod_group: str | None) -> Hashable:
