@@ -126,7 +126,7 @@ class _Run:
         steps: list[StepRecord] = []
         outcomes: list[list[Outcome]] = [[] for _ in self._stages]
         for number, step in enumerate(scenario.steps, 1):
-            self._progress.say(f"Step {number} of {len(scenario.steps)}: {step.name}")
+            self._progress.say(f"[{number}/{len(scenario.steps)}] {step.name}")
             start = steps[-1].end if steps else 0
             self._together(Stage.apply, step, start)
             self._settle(began, step.hold)

@@ -198,5 +198,5 @@ def outline(experiment: Experiment) -> str:
         lines += [f"  {describe_quota(each)}" for each in variant.quota]
     for number, step in enumerate(scenario.steps, 1):
         held = [f"lasts at least {format_duration(step.hold)}"] if step.hold else []
-        lines += [f"Step {number}: {step.name}", *(f"  {each}" for each in [*describe(step), *held])]
+        lines += [f"{number}. {step.name}", *(f"  {each}" for each in [*describe(step), *held])]
     return "\n".join(lines)
