@@ -1,6 +1,7 @@
 """The entry point of `scalegate` and `kubectl scalegate`."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from typing import Annotated
@@ -47,6 +48,8 @@ def build_app(wanted: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text must not crash an ASCII terminal
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)()
     except UserError as error:
