@@ -52,7 +52,7 @@ class Observer:
         allowances = self._allowances(cluster, {pods[name].group for name in overdue})
 
         workers: dict[str, list[Worker]] = defaultdict(list)
-        for each in sorted(instances, key=lambda each: _age(each, pods)):
+        for each in sorted(instances, key=lambda each: _kueues_order(each, pods)):
             pod = pods.get(each.pod)
             stage = Stage.HELD if pod and pod.gates and each.stage is Stage.STARTING else each.stage
             workers[each.group].append(
@@ -132,7 +132,7 @@ class Observer:
         return any(desired[name] < self._charged[name] for name in groups)
 
 
-def _age(instance: Instance, pods: Mapping[str, Pod]) -> tuple[str, str]:
-    """Kueue queues older pods first, and ungates those of a slice by name."""
+def _kueues_order(instance: Instance, pods: Mapping[str, Pod]) -> tuple[str, str]:
+    """Kueue queues older pods first, but ungates those of a slice by name, withdrawn or not."""
     pod = pods.get(instance.pod)
-    return (pod.created if pod else "", instance.pod)
+    return (pod.created if pod and ELASTIC_GATE not in pod.gates else "", instance.pod)

@@ -12,6 +12,7 @@ from ray.core.generated import autoscaler_pb2 as pb
 from ray.core.generated.common_pb2 import LabelSelectorOperator
 
 from scalegate.autoscaler.clock import Clock
+from scalegate.autoscaler.pods import workers_to_delete
 from scalegate.autoscaler.seams.assembly import node_shape
 from scalegate.contract.fields import Json, dig, worker_groups
 
@@ -114,12 +115,14 @@ class Gcs:
             for pod in pods
             if dig(pod, "status", "phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
         }
+        # Ray takes longer to start than KubeRay to delete a pod, whereas a marked pod is Running at once.
+        doomed = {pod for group in worker_groups(cluster) for pod in workers_to_delete(group)}
         with self._lock:
             for node in self._alive():
                 if node.pod not in running:
                     self._kill(node)
             for pod, group in running.items():
-                if pod not in self._nodes and group in groups:
+                if pod not in self._nodes and pod not in doomed and group in groups:
                     total, labels = node_shape(groups[group], head=group == HEAD)
                     total = total | ({"node:__internal_head__": 1} if group == HEAD else {})
                     self._nodes[pod] = _Node(pod, group, total, labels, self._clock.monotonic(), dict(total))

@@ -413,3 +413,17 @@ class TestMultiHost:
         world.gcs.set_actors(0)
         world.run(15)
         assert world.replicas == {}
+
+
+def test_the_pods_that_stay_are_those_that_kueue_would_ungate_before_kuberay_deletes_the_rest(make, elastic):
+    world = make(RESERVED, SPOT, quota={"reserved": 0}, elastic=elastic)
+    world.actors.remove(world.controller)
+    world.gcs.set_actors(4)
+    world.run(1, interval=0.5)
+    by_name = sorted(pod["metadata"]["name"] for pod in world.pods_of("reserved"))
+    for age, name in enumerate(by_name):
+        world.pods[name]["metadata"]["creationTimestamp"] = f"2026-01-01T00:00:0{9 - age}Z"
+    world.gate("reserved", 2)
+    world.run(15)
+    kept = sorted(pod["metadata"]["name"] for pod in world.pods_of("reserved"))
+    assert kept == (by_name[:2] if elastic else by_name[2:])
