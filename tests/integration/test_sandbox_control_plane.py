@@ -34,6 +34,7 @@ def test_kueue_converts_its_older_api(scene):
     assert old["spec"]["cohort"] == scene.unique("all")
 
 
+@pytest.mark.disruptive
 def test_a_stopped_kueue_blocks_pods_except_where_its_webhooks_are_off(scene, backend):
     backend.stop("kueue")
     try:
@@ -45,6 +46,7 @@ def test_a_stopped_kueue_blocks_pods_except_where_its_webhooks_are_off(scene, ba
     scene.queue()
 
 
+@pytest.mark.disruptive
 def test_the_cluster_outlasts_a_compaction_and_a_restart_of_the_api_server(scene, backend):
     scene.queue()
     cluster = scene.start(scene.ray_cluster())
