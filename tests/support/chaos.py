@@ -186,7 +186,9 @@ class Chaos:
         for name in WITNESSES:
             short = name == self.short
             found = self.scene.allowances(name), names.QUOTA_GATE in self.scene.scale_gates(name)["reserved"]
-            if found != ({"reserved": self.quota[name]} if short else {}, short):
+            # Kueue can admit past the quota around an outage, and a gate counts what is admitted.
+            allow = max(self.quota[name], self.scene.admitted(name).get("reserved", 0))
+            if found != ({"reserved": allow} if short else {}, short):
                 yield f"{name} has {found}"
             elif not short and self.scene.pods(name):
                 yield f"{name} still has workers"
