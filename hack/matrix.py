@@ -17,17 +17,18 @@ from scalegate.sandbox.cache import Build, cached
 
 ROOT = Path(__file__).resolve().parents[1]
 LOCK = ROOT / "requirements.lock"
+# Ray 2.61 wants a token by default, and KubeRay 1.7 neither gives it one nor turns that off.
+RAY = "2.56.0"
 
 _GATING = "tests/integration/test_gating.py"
 _RULES = "tests/integration/test_agreement_rules.py"
 _STORY = "tests/e2e/test_story.py::test_work_falls_back_and_returns"
 _FIELD = "tests/e2e/test_field_cases.py"
-# What every combination runs: both modes, a parent, the arithmetic, and both halves together.
+# What every combination runs: both modes, a parent, what is no refusal, and both halves together.
 COMMON = (
     f"{_GATING}::test_a_gate_holds_through_the_trim_and_a_restart_and_clears_when_quota_frees",
     f"{_GATING}::test_a_parents_cluster_is_gated_and_cleared_and_nothing_is_made_anew[ray_job-elastic]",
     f"{_GATING}::test_what_is_no_refusal_gets_one_event_and_no_gate",
-    "tests/integration/test_agreement.py",
     f"{_FIELD}::test_what_fits_runs_and_the_rest_starts_when_quota_frees[pod]",
 )
 
@@ -38,12 +39,11 @@ class Combination:
     kuberay: str
     crds: str
     tests: tuple[str, ...]  # beside COMMON: live Ray, and what these versions are most likely to break
-    ray: str | None = None  # by default the locked one
     kueue_gates: str = ""
 
     def __str__(self) -> str:
         kueue = " ".join(filter(None, (self.kueue, self.kueue_gates)))
-        return f"Kueue {kueue}, KubeRay {self.kuberay} {self.crds}, Ray {self.ray or 'as locked'}"
+        return f"Kueue {kueue}, KubeRay {self.kuberay} {self.crds}, Ray {RAY}"
 
 
 COMBINATIONS = {
@@ -51,9 +51,10 @@ COMBINATIONS = {
         kueue="0.17.8",
         kuberay="1.7.0",
         crds="patched",
-        ray="2.56.0",
         tests=(
             f"{_STORY}[elastic]",
+            # Not with detailed reasons: its probe Workloads can stay without the verdict that it waits for.
+            "tests/integration/test_agreement.py",
             f"{_RULES}::test_a_slice",
             f"{_FIELD}::test_a_placement_group_spreads_over_the_allowance_and_the_next_group[elastic]",
             f"{_FIELD}::test_request_resources_is_filled_up_to_the_caps[elastic]",
@@ -77,10 +78,8 @@ COMBINATIONS = {
 }
 
 
-def python_with(ray: str | None) -> Path:
+def python_with(ray: str) -> Path:
     """An environment like the locked one but for Ray. The tests and the sandbox's pods both run from it."""
-    if ray is None:
-        return Path(sys.executable)
     lines = LOCK.read_text().splitlines()
     pins = "\n".join(f"ray=={ray}" if line.startswith("ray==") else line for line in lines)
 
@@ -95,7 +94,7 @@ def python_with(ray: str | None) -> Path:
 
 
 def run(combination: Combination, pytest_args: list[str]) -> bool:
-    python = python_with(combination.ray)
+    python = python_with(RAY)
     settings = {
         "KUEUE": combination.kueue,
         "KUEUE_GATES": combination.kueue_gates,
@@ -105,7 +104,7 @@ def run(combination: Combination, pytest_args: list[str]) -> bool:
         "SANDBOX": "",  # one that is already up has versions of its own
     }
     env = os.environ | {f"SCALEGATE_TEST_{name}": value for name, value in settings.items()}
-    argv = [str(python), "-m", "pytest", *COMMON, *combination.tests, *pytest_args]
+    argv = [str(python), "-m", "pytest", "--one-sandbox", "-n3", *COMMON, *combination.tests, *pytest_args]
     return subprocess.run(argv, cwd=ROOT, env=env).returncode == 0
 
 
