@@ -10,6 +10,8 @@ from scalegate.contract.gates import gate_names
 from scalegate.demo.narrator import Narrator
 from scalegate.demo.stage import Stage
 from scalegate.demo.story import CONTROLLER_FLAGS, TRAIN, Story, gates_of
+from scalegate.kube.crd import GateShape, gate_shape
+from scalegate.kube.kinds import CRD, RAY_CLUSTER_CRD
 from scalegate.policy import notices
 from scalegate.sandbox.view import is_true
 
@@ -35,7 +37,8 @@ def test_work_falls_back_and_returns(scene, stopped_controller, mode):
 
         story.fall_back()
         gate = scene.gates()["reserved"]
-        held = {"reserved": gate}, {"reserved": (names.QUOTA_GATE,)}
+        has_field = gate_shape(scene.client.get(CRD, None, RAY_CLUSTER_CRD)) is not GateShape.NONE
+        held = {"reserved": gate}, {"reserved": (names.QUOTA_GATE,)} if has_field else {}
         assert (scene.gated(), scene.refused()) == ({}, []), "only the lack of room may hold the gate now"
 
         controller.restart()
