@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubernetes.client import Configuration
+from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import kube_config, load_incluster_config
 
 from scalegate.errors import UserError
@@ -21,6 +22,13 @@ class Login:
     def authorization(self) -> str | None:
         header: str | None = self.configuration.get_api_key_with_prefix("BearerToken")
         return header
+
+    @property
+    def proxy(self) -> str | None:
+        """The kubeconfig's or the environment's, unless NO_PROXY names the server."""
+        configuration = self.configuration
+        direct = should_bypass_proxies(configuration.host, configuration.no_proxy or "")
+        return None if direct else configuration.proxy
 
 
 def log_in(kubeconfig: Path | None = None, context: str | None = None) -> Login:

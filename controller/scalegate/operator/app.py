@@ -20,7 +20,7 @@ from scalegate.operator.reconciler import Reconciler
 from scalegate.operator.serving import serving
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store
-from scalegate.operator.watches import WATCHED, selector_for, watch
+from scalegate.operator.watches import require_rights, watch
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Controller:
         reader, poster = self._client(timeout=20, attempts=3), self._client(timeout=10, attempts=3)
         writer = self._client(timeout=10, attempts=1)
         require_apis(reader)
-        self._require_rights(reader)
+        require_rights(reader, settings)
         self._installation = Installation(self._client(timeout=10, attempts=2), store.view)
         self._installation.look()
 
@@ -53,7 +53,6 @@ class Controller:
         self._audit = Audit(reader, settings, store, self._on_trusted)
         self._events = Events(poster, settings.dry_run)
         self._reconciler = Reconciler(settings, writer, store, self._installation, self._events, metrics)
-        self._trusted_at = time.monotonic()
         metrics.leader.set_function(self._leading)
         metrics.synced.set_function(lambda: self._audit.trusted)
         metrics.view_age.set_function(self._view_age)
@@ -66,26 +65,14 @@ class Controller:
         client.after = self._metrics.count_request
         return client
 
-    def _require_rights(self, client: Client) -> None:
-        """kopf would retry a missing right, or a bad selector, for ever."""
-        for kind in WATCHED:
-            query = {
-                "limit": 1,
-                "labelSelector": None if kind.name == "Pod" else selector_for(kind, self._settings),
-            }
-            for namespace in (kind.namespaced and self._settings.namespaces) or [""]:
-                client.request("GET", kind.path(namespace), query=query)
-
     def _leading(self) -> bool:
         return self._elector is None or self._elector.leading()
 
     def _view_age(self) -> float:
-        if self._audit.trusted:
-            self._trusted_at = self._installation.confirmed_at
-        return time.monotonic() - self._trusted_at
+        confirmed_at = self._installation.confirmed_at
+        return time.monotonic() - min(confirmed_at, self._audit.doubted_since or confirmed_at)
 
     def _not_ready(self) -> str:
-        self._view_age()
         return "" if self._audit.trusted else "the view of the cluster is not complete"
 
     def _on_trusted(self) -> None:

@@ -13,7 +13,7 @@ from scalegate.kube.client import METADATA_ONLY, ApiError, Client
 from scalegate.kube.kinds import Kind
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store, version_of
-from scalegate.operator.watches import WATCHED, selector_for
+from scalegate.operator.watches import WATCHED, namespaces_for, selector_for
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ class Audit:
         self, client: Client, settings: Settings, store: Store, on_trusted: Callable[[], None]
     ) -> None:
         self.synced_once = False
+        self.doubted_since: float | None = time.monotonic()
         self._client = client
         self._settings = settings
         self._store = store
@@ -40,6 +41,7 @@ class Audit:
         return not self._doubted
 
     def doubt(self, *kinds: Kind) -> None:
+        self.doubted_since = self.doubted_since or time.monotonic()
         self._doubted.update(kinds or WATCHED)
         self._doubts.update(kinds or WATCHED)
         self._asked.set()
@@ -86,7 +88,7 @@ class Audit:
         elif kind in self._doubted:
             self._doubted.remove(kind)
             if self.trusted:
-                self.synced_once = True
+                self.synced_once, self.doubted_since = True, None
                 self._on_trusted()
 
     def _list(self, kind: Kind, newest: int | None) -> dict[str, int]:
@@ -95,7 +97,7 @@ class Audit:
             query |= {"resourceVersion": newest, "resourceVersionMatch": "NotOlderThan"}
         return {
             item["metadata"]["uid"]: version_of(item)
-            for namespace in (kind.namespaced and self._settings.namespaces) or [""]
+            for namespace in namespaces_for(kind, self._settings)
             for page in self._client.pages(kind, namespace, query, METADATA_ONLY)
             for item in page["items"]
         }

@@ -13,16 +13,17 @@ from scalegate.errors import UserError
 from scalegate.kube.client import USER_AGENT, Client
 from scalegate.kube.kinds import Kind
 
-_REFUSED_FOR = 60.0  # how long the credentials may be refused before `locked_out` is set
+_REFUSED_FOR = 60.0  # how long one request may be refused before `locked_out` is set
 
 
 class Connection:
     def __init__(self, client: Client, kinds: Iterable[Kind], on_list: Callable[[Kind], None]) -> None:
         self.locked_out = asyncio.Event()
+        self.refusal = ""  # why, with the mend
         self._client = client
         self._kinds = {kind.plural: kind for kind in kinds}
         self._on_list = on_list
-        self._refused_since: float | None = None
+        self._refused_since: dict[tuple[str, str], float] = {}
 
     def session(self) -> kopf.AiohttpSession:
         configuration = self._client.login.configuration
@@ -36,8 +37,7 @@ class Connection:
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls.as_ssl_context()),
             headers={"User-Agent": USER_AGENT},
-            proxy=configuration.proxy,
-            trust_env=True,
+            proxy=self._client.login.proxy,
             middlewares=[self._note_lists, self._sign],
         )
         return kopf.AiohttpSession(server=configuration.host, aiohttp_session=session)
@@ -61,17 +61,29 @@ class Connection:
         """
         while True:
             login = self._client.login
+            request.server_hostname = login.configuration.tls_server_name
             if authorization := login.authorization:
                 request.headers["Authorization"] = authorization
             response = await send(request)
+            self._note_refusal(request, response.status)
             if response.status != 401:
-                self._refused_since = None
                 return response
             response.close()
-            self._refused_since = self._refused_since or time.monotonic()
-            if time.monotonic() - self._refused_since > _REFUSED_FOR:
-                self.locked_out.set()
             await asyncio.sleep(random.uniform(0.2, 1))
             if self._client.login is login:  # or another watch has read the file meanwhile
                 with contextlib.suppress(UserError):  # it may be half written
                     await asyncio.to_thread(self._client.log_in)
+
+    def _note_refusal(self, request: aiohttp.ClientRequest, status: int) -> None:
+        """kopf would retry a 403 for ever. With the right to list but not to watch, we would look ready."""
+        verb, path = asked = "watch" if "watch" in request.url.query else "list", request.url.path
+        now = time.monotonic()
+        if status not in (401, 403):
+            self._refused_since.pop(asked, None)
+        elif now - self._refused_since.setdefault(asked, now) > _REFUSED_FOR:
+            self.refusal = (
+                "the API server no longer accepts the credentials; renew them"
+                if status == 401
+                else f"the API server forbids us to {verb} {path}; grant the controller's account that right"
+            )
+            self.locked_out.set()

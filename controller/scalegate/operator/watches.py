@@ -39,6 +39,20 @@ def selector_for(kind: Kind, settings: Settings) -> str | None:
     return {kinds.POD: RAY_POD_SELECTOR, kinds.RAY_CLUSTER: clusters}.get(kind)
 
 
+def namespaces_for(kind: Kind, settings: Settings) -> tuple[str, ...]:
+    """The empty name stands for all of them."""
+    return (kind.namespaced and settings.namespaces) or ("",)
+
+
+def require_rights(client: Client, settings: Settings) -> None:
+    """Fails at once for a missing right to list, or for a bad selector."""
+    for kind in WATCHED:
+        # Only the user's selector can be bad, and ours would make the server go through every pod.
+        query = {"limit": 1, "labelSelector": settings.selector if kind is kinds.RAY_CLUSTER else None}
+        for namespace in namespaces_for(kind, settings):
+            client.request("GET", kind.path(namespace), query=query)
+
+
 class _NoDiff(kopf.DiffBaseStorage):
     """Spares kopf a copy of every object, which only change handlers need."""
 
@@ -113,4 +127,4 @@ async def watch(settings: Settings, client: Client, handle: Handler, on_list: Ca
         cause = " ".join(str(error).split()) or type(error).__name__
         raise UserError(f"the watches have failed ({cause}); start the controller again") from None
     if connection.locked_out.is_set():
-        raise UserError("the API server no longer accepts the credentials; renew them")
+        raise UserError(connection.refusal)

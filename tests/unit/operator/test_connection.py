@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import ssl
 
 import pytest
 from aiohttp import web
@@ -11,18 +12,26 @@ from aiohttp.test_utils import RawTestServer
 from scalegate.kube.client import Client
 from scalegate.kube.kinds import POD
 from scalegate.operator import connection
+from scalegate.sandbox.credentials import write_credentials
+
+
+async def answer(request):
+    if request.headers["Authorization"] != "Bearer good":
+        return web.Response(status=401)
+    return web.json_response(
+        {"from": "server"}, status=403 if request.query.get("watch") == "denied" else 200
+    )
 
 
 @contextlib.asynccontextmanager
-async def connected(kubeconfig, token):
-    async def answer(request):
-        return web.Response(status=200 if request.headers["Authorization"] == "Bearer good" else 401)
-
-    async with RawTestServer(answer, host="127.0.0.1") as server:
+async def connected(kubeconfig, token, host="127.0.0.1", tls=None, cluster=None):
+    server = RawTestServer(answer, host=host)
+    await server.start_server(ssl=tls)
+    async with server:
         config = {
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
+            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url("")), **(cluster or {})}}],
             "users": [{"name": "u", "user": {"token": token}}],
         }
         kubeconfig.write_text(json.dumps(config))
@@ -66,3 +75,57 @@ def test_a_refused_token_locks_out_in_the_end_and_kopf_never_sees_the_401(tmp_pa
                 return response.status
 
     assert asyncio.run(scenario()) == 200
+
+
+def test_a_watch_that_stays_forbidden_locks_out_though_lists_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_REFUSED_FOR", 0)
+
+    async def scenario():
+        async with connected(tmp_path / "config", "good") as (made, get, _):
+            seen = []
+            # A good watch forgives the first refusal. A good list does not forgive the second.
+            for query in "watch=denied", "watch=true", "watch=denied", "limit=500", "watch=denied":
+                async with get(f"/api/v1/pods?{query}"):
+                    seen.append(made.locked_out.is_set())
+            return seen, made.refusal
+
+    seen, refusal = asyncio.run(scenario())
+    assert seen == [False, False, False, False, True]
+    assert "forbids us to watch /api/v1/pods" in refusal
+
+
+def test_the_kubeconfigs_tls_server_name_is_checked_in_place_of_the_address(tmp_path):
+    write_credentials(tmp_path, 0)
+    certificate = tmp_path / "pki" / "tls.crt"
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, tmp_path / "pki" / "tls.key")
+    cluster = {"certificate-authority": str(certificate), "tls-server-name": "kubernetes.default"}
+
+    async def scenario():
+        not_in_the_certificate = "127.0.0.2"
+        async with (
+            connected(tmp_path / "config", "good", not_in_the_certificate, tls, cluster) as (_, get, _),
+            get("/api/v1/pods") as response,
+        ):
+            return response.status
+
+    assert asyncio.run(scenario()) == 200
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "answerer"),
+    [("", "proxy"), ("example.com", "proxy"), ("127.0.0.1", "server"), ("127.0.0.0/8", "server")],
+)
+def test_the_watches_keep_no_proxy(tmp_path, monkeypatch, no_proxy, answerer):
+    async def as_proxy(_):
+        return web.json_response({"from": "proxy"})
+
+    async def scenario():
+        async with RawTestServer(as_proxy, host="127.0.0.1") as proxy:
+            for name, value in ("http_proxy", str(proxy.make_url(""))), ("no_proxy", no_proxy):
+                monkeypatch.setenv(name, value)
+                monkeypatch.setenv(name.upper(), value)
+            async with connected(tmp_path / "config", "good") as (_, get, _), get("/api/v1/pods") as response:
+                return (await response.json())["from"]
+
+    assert asyncio.run(scenario()) == answerer
