@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from scalegate.contract.fields import FieldError, Json
 from scalegate.model.clusters import Cluster, Service
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.defaults import KueueConfig, LimitRange
 from scalegate.model.pods import Pod
-from scalegate.model.queues import ClusterQueue
+from scalegate.model.queues import ClusterQueue, LocalQueue
 from scalegate.model.view import PARSERS, View
 from scalegate.model.workloads import Workload
 
@@ -76,7 +76,7 @@ class Store:
             self.on_gone(uid)
         if old == record:
             return
-        if kind in ("Cohort", "ResourceFlavor", "LocalQueue", "LimitRange", "RuntimeClass"):
+        if kind in ("Cohort", "ResourceFlavor", "RuntimeClass"):
             self.touch_all()  # these change rarely, and can matter anywhere
             return
         if isinstance(old, ClusterQueue) and (
@@ -100,6 +100,21 @@ class Store:
         elif isinstance(record, Workload):
             self._affect(view.cluster_of(record))
             self._affect(view.queue_named.one(record.reserved_in) or view.queue_behind(record.local_queue))
+        elif isinstance(record, LocalQueue):
+            self._affect(view.queue_named.one(record.cluster_queue))
+            self._affect_namespace(record.namespace)
+        elif isinstance(record, LimitRange):
+            self._affect_namespace(record.namespace)
+
+    def _affect_namespace(self, namespace: str) -> None:
+        """Its clusters, and the queues in which its Workloads of any owner may wait."""
+        view = self.view
+        for cluster in view.clusters:
+            if cluster.namespace == namespace:
+                self._affect(cluster)
+        for local in view.local_queues:
+            if local.namespace == namespace:
+                self._affect(view.queue_named.one(local.cluster_queue))
 
     def _mark(self, dirty: dict[str, float], key: str) -> None:
         dirty.setdefault(key, time.monotonic())
