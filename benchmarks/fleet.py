@@ -83,7 +83,7 @@ class _Bench:
         self._grow(queues * CLUSTERS_A_QUEUE)
         with run.controller(scene) as controller, run.floor(scene):
             controller.start(wait=False)
-            wait_for(lambda: fetch(controller.health_address, "/healthz"), "the controller to start")
+            wait_for(lambda: fetch(controller.running.health_address, "/healthz"), "the controller to start")
             started, cpu_at_start = time.monotonic(), controller.metric("process_cpu_seconds_total")
             wait_for(controller.is_ready, "the controller to sync", 600)
             figures = {"fleet_sync_s": time.monotonic() - started}

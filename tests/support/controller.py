@@ -1,13 +1,11 @@
 """`scalegate run` as a process, with the arguments and the rights that the chart gives it."""
 
 import contextlib
-import subprocess
-import sys
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from scalegate.sandbox.builders import merged
-from scalegate.sandbox.controller import fetch, free_addresses
+from scalegate.sandbox.controller import ControllerProcess, fetch
 from scalegate.sandbox.waiting import wait_for
 from tests.support.install import chart_rights
 
@@ -21,8 +19,7 @@ class Controller:
 
     def __init__(self, scene, directory, values=None):
         self.values = values or {}
-        self.process = None
-        self.health_address = self.metrics_address = None
+        self.running = None
         self._scene = scene
         self._directory = directory
         self._log = directory / "controller.log"
@@ -31,31 +28,30 @@ class Controller:
         self._installed = None
         self._cleanup = contextlib.ExitStack()
 
+    @property
+    def process(self):
+        return self.running.process
+
     def start(self, *args, wait=True):
         """Of two flags the later wins, so `args` may shorten a timer."""
-        assert self.process is None or self.process.poll() is not None, "it runs already; use restart"
+        assert self.running is None or self.process.poll() is not None, "it runs already; use restart"
         if self._installed is None:
             namespace = self._scene.namespace
             values = merged(VALUES | {"scope": {"namespaces": [namespace]}}, self.values)
             rights = chart_rights(self._scene.backend.kubeconfig, self._directory, values, namespace)
             self._installed = self._cleanup.enter_context(rights)
         self._args = args
-        self.health_address, self.metrics_address = free_addresses(2)
-        local = [
-            f"--kubeconfig={self._installed.kubeconfig}",
-            f"--health-probe-bind-address={self.health_address}",
-            f"--metrics-bind-address={self.metrics_address}",
-        ]
-        argv = [sys.executable, "-m", "scalegate.cli", *self._installed.args, *local, *TIMERS, *args]
-        with self._log.open("a") as log:
-            self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        command, *flags = self._installed.args
+        assert command == "run"
+        self.kill()
+        self.running = ControllerProcess(self._installed.kubeconfig, self._log, *flags, *TIMERS, *args)
         if wait:
             wait_for(self.is_ready, "the controller's /readyz")
         return self
 
     def is_ready(self):
         assert self.process.poll() is None, f"the controller exited {self.process.returncode}:\n{self.log}"
-        return fetch(self.health_address, "/readyz") is not None
+        return self.running.is_ready()
 
     def stop(self):
         """By SIGTERM. Returns the exit code."""
@@ -63,9 +59,8 @@ class Controller:
         return self.process.wait(30)
 
     def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
+        if self.running:
+            self.running.kill()
 
     def restart(self, *args):
         """A crash and a new start, with the last arguments unless others are given."""
@@ -78,7 +73,7 @@ class Controller:
         return self._log.read_text()
 
     def metrics(self):
-        text = fetch(self.metrics_address, "/metrics")
+        text = fetch(self.running.metrics_address, "/metrics")
         assert text is not None, "/metrics does not answer"
         return text
 

@@ -50,7 +50,7 @@ class ControllerProcess:
         ]
         with log.open("a") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _TETHERED, "run", *local, *flags],
+                [sys.executable, "-P", "-c", _TETHERED, "run", *flags, *local],
                 # The user's settings are meant for the controller of a real cluster.
                 env={name: value for name, value in os.environ.items() if not name.startswith("SCALEGATE_")},
                 stdin=subprocess.PIPE,
