@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from scalegate.explain.text import plain
+from scalegate.explain.wording import plain
 
 Row = Sequence[object]
 

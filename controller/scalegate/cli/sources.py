@@ -62,7 +62,7 @@ class Source:
 
         if not self.client:
             return from_files(self._files, self.namespace, config)
-        from scalegate.explain.live import EVERYTHING, STANDING, from_cluster
+        from scalegate.explain.live_snapshot import EVERYTHING, STANDING, from_cluster
 
         wanted = EVERYTHING if quota else STANDING
         return from_cluster(self.client, self.namespace, wanted, neighbours=neighbours, config=config)

@@ -16,8 +16,8 @@ from scalegate.experiment.inputs import priorities
 from scalegate.experiment.measures import measure, time_to_capacity
 from scalegate.experiment.result import Outcome, Result, StepRecord, VariantRecord
 from scalegate.experiment.scratch import Scratch
-from scalegate.experiment.stage import Stage
 from scalegate.experiment.timeline import Experiment, describe, describe_quota
+from scalegate.experiment.variant_run import VariantRun
 from scalegate.kube.client import Client
 from scalegate.operator.installation import require_apis
 from scalegate.sandbox.controller import ControllerProcess
@@ -41,21 +41,21 @@ def play(experiment: Experiment, kubeconfig: Path, context: str | None, progress
     with Scratch(client) as scratch, contextlib.ExitStack() as stack:
         stack.callback(progress.say, "Cleaning up")
         progress.say(f"Creating copies of the manifests, labelled {scratch.selector}")
-        stages = [Stage(scratch, experiment, index) for index in range(len(experiment.scenario.variants))]
-        for stage in stages:
-            stack.callback(stage.stop)
-            stage.create_queues()
+        runs = [VariantRun(scratch, experiment, index) for index in range(len(experiment.scenario.variants))]
+        for run in runs:
+            stack.callback(run.stop)
+            run.create_queues()
         controller = None
-        if namespaces := [name for stage in stages if stage.variant.scalegate for name in stage.namespaces]:
+        if namespaces := [name for run in runs if run.variant.scalegate for name in run.namespaces]:
             flags = [f"--namespace={','.join(namespaces)}", f"--selector={scratch.selector}"]
             flags += [f"--idle-grace={experiment.scenario.timers.idle_grace:f}s"]
             flags += [f"--context={context}"] if context else []
             controller = stack.enter_context(_controller(kubeconfig, flags))
-        for stage in stages:
-            stage.create_clusters()
-        run = _Run(experiment, stages, controller, progress)
-        stack.enter_context(_Faults(run.note))
-        return run.play(client)
+        for run in runs:
+            run.create_clusters()
+        player = _Player(experiment, runs, controller, progress)
+        stack.enter_context(_Faults(player.note))
+        return player.play(client)
 
 
 class _Faults(logging.Handler):
@@ -102,16 +102,16 @@ def _controller(kubeconfig: Path, flags: Sequence[str]) -> Iterator[ControllerPr
         controller.kill()
 
 
-class _Run:
+class _Player:
     def __init__(
         self,
         experiment: Experiment,
-        stages: Sequence[Stage],
+        runs: Sequence[VariantRun],
         controller: ControllerProcess | None,
         progress: Progress,
     ) -> None:
         self._experiment = experiment
-        self._stages = stages
+        self._runs = runs
         self._controller = controller
         self._controller_ready = controller is None
         self._progress = progress
@@ -120,20 +120,20 @@ class _Run:
     def play(self, client: Client) -> Result:
         scenario = self._experiment.scenario
         self._settle(None, 0)
-        for stage in self._stages:
-            self.note(*stage.check_start())
+        for run in self._runs:
+            self.note(*run.check_start())
         started_at, began = time.time(), time.monotonic()
         steps: list[StepRecord] = []
-        outcomes: list[list[Outcome]] = [[] for _ in self._stages]
+        outcomes: list[list[Outcome]] = [[] for _ in self._runs]
         for number, step in enumerate(scenario.steps, 1):
             self._progress.say(f"[{number}/{len(scenario.steps)}] {step.name}")
             start = steps[-1].end if steps else 0
-            self._together(Stage.apply, step, start)
+            self._together(VariantRun.apply, step, start)
             self._settle(began, step.hold)
             end = round(time.monotonic() - began, 2)
             steps.append(StepRecord(name=str(step.name), changes=describe(step), start=start, end=end))
-            for stage, own in zip(self._stages, outcomes, strict=True):
-                own.append(self._outcome(stage, steps[-1]))
+            for run, own in zip(self._runs, outcomes, strict=True):
+                own.append(self._outcome(run, steps[-1]))
 
         ranks = {name: priorities(each.obj) for name, each in self._experiment.inputs.clusters.items()}
         return Result(
@@ -151,23 +151,21 @@ class _Run:
             steps=steps,
             variants=[
                 VariantRecord(
-                    name=stage.variant.name,
-                    scalegate=stage.variant.scalegate,
-                    changes=[describe_quota(each) for each in stage.variant.quota],
-                    measures=measure(stage.samples, own, ranks, steps[-1].end),
+                    name=run.variant.name,
+                    scalegate=run.variant.scalegate,
+                    changes=[describe_quota(each) for each in run.variant.quota],
+                    measures=measure(run.samples, own, ranks, steps[-1].end),
                     outcomes=own,
-                    samples=stage.samples,
+                    samples=run.samples,
                 )
-                for stage, own in zip(self._stages, outcomes, strict=True)
+                for run, own in zip(self._runs, outcomes, strict=True)
             ],
         )
 
-    def _outcome(self, stage: Stage, step: StepRecord) -> Outcome:
-        self.note(*(f"{stage.variant.name}, at the end of {step.name}: {each}" for each in stage.remarks()))
-        seconds = time_to_capacity(stage.samples, step.start, step.end)
-        return Outcome(
-            settled=not stage.awaited, time_to_capacity=seconds, clusters=stage.samples[-1].clusters
-        )
+    def _outcome(self, run: VariantRun, step: StepRecord) -> Outcome:
+        self.note(*(f"{run.variant.name}, at the end of {step.name}: {each}" for each in run.remarks()))
+        seconds = time_to_capacity(run.samples, step.start, step.end)
+        return Outcome(settled=not run.awaited, time_to_capacity=seconds, clusters=run.samples[-1].clusters)
 
     def note(self, *notes: str) -> None:
         for note in notes:
@@ -177,8 +175,8 @@ class _Run:
 
     def _together(self, method: Callable[..., None], *args: object) -> None:
         """So that no variant is always the later one. All have ended when this returns or raises."""
-        with ThreadPoolExecutor(len(self._stages)) as pool:
-            list(pool.map(lambda stage: method(stage, *args), self._stages))
+        with ThreadPoolExecutor(len(self._runs)) as pool:
+            list(pool.map(lambda run: method(run, *args), self._runs))
 
     def _settle(self, began: float | None, hold: float) -> None:
         start = time.monotonic()
@@ -187,11 +185,11 @@ class _Run:
                 self._controller.check()
                 self._controller_ready = self._controller_ready or self._controller.is_ready()
             looked_at = time.monotonic()
-            self._together(Stage.look, began)
-            awaited = [stage.awaited for stage in self._stages if stage.awaited]
+            self._together(VariantRun.look, began)
+            awaited = [run.awaited for run in self._runs if run.awaited]
             awaited += [] if self._controller_ready else ["the controller"]
             waited = time.monotonic() - start
-            if waited > hold + max(stage.patience for stage in self._stages) + _RESTLESS:
+            if waited > hold + max(run.patience for run in self._runs) + _RESTLESS:
                 return
             if waited >= hold and not awaited:
                 return

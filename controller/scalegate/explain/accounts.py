@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from scalegate.explain.text import listed
+from scalegate.explain.wording import listed
 from scalegate.model.quantity import format_amount
 from scalegate.model.queues import NEVER, ClusterQueue, Quota, Slot
 from scalegate.model.view import View

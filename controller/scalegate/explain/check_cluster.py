@@ -16,7 +16,7 @@ from scalegate.contract.times import format_duration
 from scalegate.explain.findings import Finding, error, image_tag, version_of, warning
 from scalegate.explain.snapshot import Snapshot
 from scalegate.explain.subjects import Mode, Subject
-from scalegate.explain.text import listed
+from scalegate.explain.wording import listed
 from scalegate.manifests.bundle import build_zip
 from scalegate.manifests.ray_objects import field_name
 from scalegate.model.parsing import Meta, parse

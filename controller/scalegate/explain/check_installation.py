@@ -7,9 +7,9 @@ from scalegate import __version__
 from scalegate.contract.fields import dig
 from scalegate.contract.times import parse_time
 from scalegate.explain.findings import Finding, Version, error, image_tag, version_of, warning
-from scalegate.explain.live import readable
+from scalegate.explain.live_snapshot import readable
 from scalegate.explain.snapshot import Entry
-from scalegate.explain.text import listed
+from scalegate.explain.wording import listed
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.crd import GateShape, gate_shape

@@ -7,9 +7,8 @@ from scalegate.contract.fields import worker_groups
 from scalegate.explain.findings import Finding, Version, error, warning
 from scalegate.explain.pod_sets import HEAD, pod_sets
 from scalegate.explain.snapshot import Snapshot
-from scalegate.explain.stage import initial
 from scalegate.explain.subjects import DEFAULT_QUEUE, Mode, Subject
-from scalegate.explain.text import listed
+from scalegate.explain.wording import listed
 from scalegate.model.parsing import ELASTIC_ANNOTATION, QUEUE_LABEL
 from scalegate.model.queues import ClusterQueue, Quota
 from scalegate.model.view import View
@@ -71,7 +70,7 @@ def _size(subject: Subject, kueue: Version | None) -> Iterator[Finding]:
     groups = subject.cluster.groups
     if any(group.pod_set == HEAD for group in groups):
         yield error("invalid-value", "Kueue refuses a worker group named head", "rename the group")
-    others = len(pod_sets(subject, initial(subject))) - len(groups)
+    others = len(pod_sets(subject, subject.replicas)) - len(groups)
     limits = {version: most - others for version, most in _MOST_POD_SETS.items()}
     most = limits.get(kueue or max(limits), max(limits.values()))
     mend = "merge groups, or use pod mode, which has no such limit"
@@ -104,7 +103,7 @@ def check_queues(
     }
     admitted = Member.of(view, cluster).admitted
     held = {name: each.flavors for name, each in admitted.holdings.items()} if admitted else {}
-    for pod_set in pod_sets(subject, initial(subject)):
+    for pod_set in pod_sets(subject, subject.replicas):
         key = cluster.namespace, subject.local_queue or local.get(pod_set.name, "")
         queue = empty.view.queue_behind(key)
         behind = view.local_queue_named.one(key)

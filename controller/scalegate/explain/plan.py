@@ -10,13 +10,13 @@ from typing import Any
 from scalegate.contract import names
 from scalegate.contract.fields import MAX_INT32, dig, shown
 from scalegate.errors import UserError
-from scalegate.explain.capacity import ACCELERATORS, capacity, demand_of, wastes_accelerators, worth
-from scalegate.explain.quotas import Setting
+from scalegate.explain.baseline import baseline
+from scalegate.explain.quota_changes import Setting
+from scalegate.explain.ray_resources import ACCELERATORS, capacity, demand_of, wastes_accelerators, worth
 from scalegate.explain.snapshot import QUEUE_KINDS, Entry, Snapshot
-from scalegate.explain.stage import initial, set_stage
 from scalegate.explain.subjects import Mode, Subject
-from scalegate.explain.text import listed
 from scalegate.explain.trial import Answer, Replicas, Trial
+from scalegate.explain.wording import listed
 from scalegate.manifests.ray_objects import CLUSTER_SPEC
 from scalegate.model.clusters import Group
 from scalegate.model.quantity import format_amount
@@ -94,7 +94,7 @@ def parse_requests(texts: Sequence[str], subjects: Sequence[Subject], target: Su
             choices = listed(f"{each.entry.namespace}/{each.entry.name}" for each in known or subjects)
             raise UserError(f"--replicas {shown(text)}: the cluster must be one of {choices}")
         subject = target if target in known else known[0]
-        if match[2] not in (groups := initial(subject)):
+        if match[2] not in (groups := subject.replicas):
             has = f"its groups are {listed(groups)}" if groups else "it has none"
             raise UserError(
                 f"--replicas {shown(text)}: {subject.entry.title} has no such worker group; {has}"
@@ -128,7 +128,7 @@ def make_plan(
     settings: Collection[Setting],
     now: float,
 ) -> Plan:
-    trial = set_stage(snapshot, subjects, target, settings, now)
+    trial = baseline(snapshot, subjects, target, settings, now)
     own = requests.get(target.cluster.uid, {})
     for other in subjects:
         if other is not target and other.cluster.uid in requests:
@@ -145,7 +145,7 @@ def make_plan(
 
 
 def _play(trial: Trial, subject: Subject, request: Replicas) -> tuple[bool, list[GroupPlan]]:
-    groups, start = subject.cluster.groups, initial(subject)
+    groups, start = subject.cluster.groups, subject.replicas
     wanted = {
         g.name: max(g.min_replicas, request.get(g.name, min(g.replicas, g.max_replicas))) for g in groups
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scalegate.contract.fields import FieldError, Json, dig, shown
 from scalegate.errors import UserError
-from scalegate.explain.text import plain
+from scalegate.explain.wording import plain
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, check_fields
 from scalegate.manifests.reading import read_manifests
 from scalegate.model.clusters import Cluster

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from scalegate.contract.fields import FieldError, Json, dig, is_true, shown, worker_groups
 from scalegate.errors import UserError
 from scalegate.explain.snapshot import Entry, Snapshot
-from scalegate.explain.text import listed
+from scalegate.explain.wording import listed
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name
 from scalegate.model.clusters import Cluster, parse_cluster
 from scalegate.model.parsing import ELASTIC_ANNOTATION, QUEUE_LABEL, Meta, at, parse, uid_of
@@ -66,6 +66,11 @@ class Subject:
     def pod_queues(self) -> set[str]:
         labelled = {self.head.labels.get(QUEUE_LABEL, ""), *(g.local_queue for g in self.cluster.groups)}
         return labelled - {""}
+
+    @property
+    def replicas(self) -> dict[str, int]:
+        """By group, as its spec has them."""
+        return {group.name: group.replicas for group in self.cluster.groups}
 
     @property
     def finished(self) -> bool:

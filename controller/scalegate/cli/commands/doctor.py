@@ -10,7 +10,7 @@ from scalegate.cli import output as out
 from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in
-from scalegate.explain.text import counted, listed
+from scalegate.explain.wording import counted, listed
 
 if TYPE_CHECKING:
     from scalegate.explain.findings import Finding
@@ -38,7 +38,7 @@ def command(
     kueue = None
     if source.client:
         from scalegate.explain.check_installation import look_at_installation
-        from scalegate.explain.live import add_config_maps
+        from scalegate.explain.live_snapshot import add_config_maps
 
         add_config_maps(source.client, snapshot, source.namespace)
         installation = look_at_installation(source.client)

@@ -13,7 +13,7 @@ from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
 from scalegate.errors import UserError
-from scalegate.explain.text import counted, listed
+from scalegate.explain.wording import counted, listed
 
 if TYPE_CHECKING:
     from scalegate.explain.plan import GroupPlan, Plan
@@ -63,7 +63,7 @@ def command(
 ) -> None:
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
     from scalegate.explain import plan as planning
-    from scalegate.explain.quotas import parse_setting, parse_sweep
+    from scalegate.explain.quota_changes import parse_setting, parse_sweep
     from scalegate.explain.subjects import pick, subjects_in
 
     _check_sweep(sweep or [], plot)
@@ -184,7 +184,7 @@ def _print_sweep(figure: str, points: Points, output: Format) -> None:
 
 
 def _write_plot(path: Path, figure: str, points: Points) -> None:
-    from scalegate.explain.plot import plot
+    from scalegate.explain.sweep_plot import plot
 
     try:
         path.write_text(plot(figure, points), "utf-8")

@@ -29,7 +29,7 @@ def command(
     warn_of(snapshot.bad)
     events: list[str] = []
     if source.client and snapshot.hidden:
-        from scalegate.explain.live import event_notes
+        from scalegate.explain.live_snapshot import event_notes
 
         events = event_notes(source.client, subject.cluster)
     answer = Explainer(snapshot, subject, time.time(), events).explain()

@@ -35,7 +35,7 @@ class _ScriptedTables(Gcs):
         return self._interval
 
 
-class Player:
+class RaySide:
     """The autoscaler lives as long as the head pod. The work outlives it, and waits for the next."""
 
     def __init__(self, client: Client, variant: Variant, interval: float) -> None:
@@ -45,7 +45,7 @@ class Player:
         self._interval = interval
         self._demands: dict[str, Demand] = {}
         self._gcs = _ScriptedTables(self._tables, interval)
-        self._ray: StandIn | None = None
+        self._stand_in: StandIn | None = None
         self._reporter: Reporter | None = None
         self._reported_at = -math.inf
         self._head: str | None = None
@@ -57,35 +57,35 @@ class Player:
 
     @property
     def waiting(self) -> int:
-        return self._ray.gcs.snapshot().pending if self._ray else self.demand
+        return self._stand_in.gcs.snapshot().pending if self._stand_in else self.demand
 
     @property
     def infeasible(self) -> int:
-        return self._ray.gcs.snapshot().infeasible if self._ray else 0
+        return self._stand_in.gcs.snapshot().infeasible if self._stand_in else 0
 
     @property
     def loops(self) -> int | None:
-        return self._ray.loops if self._ray else None
+        return self._stand_in.loops if self._stand_in else None
 
     @property
     def workers(self) -> int:
         """Live nodes. One that Ray has drained still has its pod for a moment."""
-        return sum(self._ray.gcs.snapshot().nodes.values()) if self._ray else 0
+        return sum(self._stand_in.gcs.snapshot().nodes.values()) if self._stand_in else 0
 
     def idle_groups(self) -> set[str]:
-        nodes = self._gcs.load(self._state()).nodes if self._ray else ()
+        nodes = self._gcs.load(self._state()).nodes if self._stand_in else ()
         return {node.group for node in nodes if node.status == records.IDLE}
 
     def set_demand(self, demand: Demand) -> None:
         self._demands[demand.name] = demand
-        if self._ray is None:
+        if self._stand_in is None:
             return
         bundle = Bundle(demand.resources or {}, demand.labels or {})
         if demand.placement_group:
             bundles = [bundle] * demand.count
-            self._ray.gcs.set_placement_group(bundles, demand.placement_group, name=demand.name)
+            self._stand_in.gcs.set_placement_group(bundles, demand.placement_group, name=demand.name)
         else:
-            self._ray.gcs.set_actors(demand.count, bundle, name=demand.name)
+            self._stand_in.gcs.set_actors(demand.count, bundle, name=demand.name)
 
     def follow(self, cluster: Json, head: str | None, running: frozenset[str]) -> None:
         """`head` and `running` are the UIDs of pods that run."""
@@ -93,9 +93,9 @@ class Player:
             self.stop()
             if head:
                 self._start(cluster["metadata"]["namespace"], cluster["metadata"]["name"])
-        if self._ray and running != self._running:
+        if self._stand_in and running != self._running:
             with contextlib.suppress(ApiError):
-                self._ray.snapshot()  # a node joins Ray at once, not at the autoscaler's next loop
+                self._stand_in.snapshot()  # a node joins Ray at once, not at the autoscaler's next loop
         self._head, self._running = head, running
 
     def report(self, cluster: Json) -> None:
@@ -104,13 +104,13 @@ class Player:
             self._reporter.report(cluster, ACTIVE, self._state())
 
     def stop(self) -> None:
-        if self._ray:
-            self._ray.stop()
-        self._ray = self._reporter = None
+        if self._stand_in:
+            self._stand_in.stop()
+        self._stand_in = self._reporter = None
 
     def _start(self, namespace: str, name: str) -> None:
         client, variant = self._client, self._variant
-        self._ray = StandIn(
+        self._stand_in = StandIn(
             client,
             namespace,
             name,
@@ -120,15 +120,15 @@ class Player:
         )
         for demand in self._demands.values():
             self.set_demand(demand)
-        self._ray.start()
+        self._stand_in.start()
         if variant.scalegate:
             self._reporter = Reporter(
                 "", lambda body: client.patch(RAY_CLUSTER, namespace, name, body), connect=lambda _: self._gcs
             )
 
     def _state(self) -> Any:
-        assert self._ray
-        reply = self._ray.gcs.get_cluster_resource_state()
+        assert self._stand_in
+        reply = self._stand_in.gcs.get_cluster_resource_state()
         return autoscaler_pb2.GetClusterResourceStateReply.FromString(reply).cluster_resource_state
 
     def _tables(self) -> records.Tables:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from scalegate.explain.plan import Plan
-from scalegate.explain.text import plain
+from scalegate.explain.wording import plain
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 860, 64, 660, 64, 360
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -1,16 +1,15 @@
-"""Setting the stage for a plan: whatever runs, or would, gets the Workloads that the input lacks."""
+"""What a plan starts from: whatever runs, or would, gets the Workloads that the input lacks."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 from scalegate.contract.fields import FieldError, dig
-from scalegate.explain import quotas
 from scalegate.explain.pod_sets import as_pod, priority_of
-from scalegate.explain.quotas import Setting
+from scalegate.explain.quota_changes import Setting, apply_settings
 from scalegate.explain.snapshot import Entry, Snapshot
 from scalegate.explain.subjects import Mode, Subject
-from scalegate.explain.trial import Replicas, Trial
+from scalegate.explain.trial import Trial
 from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, at, parse, uid_of
 from scalegate.model.pods import PodShape
 from scalegate.model.workloads import PodSet
@@ -24,11 +23,7 @@ class _Job(Meta):
     count: Annotated[Count, at("spec.parallelism")] = 1
 
 
-def initial(subject: Subject) -> Replicas:
-    return {group.name: group.replicas for group in subject.cluster.groups}
-
-
-def set_stage(
+def baseline(
     snapshot: Snapshot,
     subjects: Sequence[Subject],
     target: Subject,
@@ -47,12 +42,12 @@ def set_stage(
     ]
     for subject in filter(_runs, lacking):
         _restore(trial, subject)
-    quotas.apply(trial.view, settings)
+    apply_settings(trial.view, settings)
     for entry in snapshot.of("Job", "Pod"):
         _admit_job(trial, snapshot, entry)
     for subject in lacking:
         if subject is not target and not subject.meta.given_uid and not _runs(subject):
-            trial.ask(subject, initial(subject))
+            trial.ask(subject, subject.replicas)
     trial.notes.clear()
     trial.obstacles.clear()
     return trial
@@ -66,7 +61,7 @@ def _runs(subject: Subject) -> bool:
 def _restore(trial: Trial, subject: Subject) -> None:
     """The queues' statuses count this cluster already, so it must not be charged on top of them."""
     view, cluster = trial.view, subject.cluster
-    pods, running = view.pods_of(cluster), initial(subject)
+    pods, running = view.pods_of(cluster), subject.replicas
     for group in cluster.groups:
         if pods:
             running[group.name] = sum(p.group == group.name and not p.gated for p in pods) // group.hosts

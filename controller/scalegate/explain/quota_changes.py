@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from scalegate.contract.fields import shown
 from scalegate.errors import UserError
-from scalegate.explain.text import listed, plain
+from scalegate.explain.wording import listed, plain
 from scalegate.model.quantity import format_amount, parse_quantity, to_units
 from scalegate.model.queues import Cohort, Quota
 from scalegate.model.view import View
@@ -69,7 +69,7 @@ def parse_sweep(view: View, ours: Collection[str], text: str) -> list[Setting]:
         raise UserError(f"--sweep {shown(text)}: {plain(error)}") from None
 
 
-def apply(view: View, settings: Collection[Setting]) -> None:
+def apply_settings(view: View, settings: Collection[Setting]) -> None:
     """Refuses what Kueue's webhook would."""
     for figure, amount in settings:
         node = figure.node(view)

@@ -9,7 +9,7 @@ from scalegate.errors import UserError
 from scalegate.experiment.inputs import namespace_of, priorities, templates
 from scalegate.experiment.isolation import NEIGHBOURS, Copies, set_quota
 from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused, quota_states
-from scalegate.experiment.player import Player
+from scalegate.experiment.ray_side import RaySide
 from scalegate.experiment.result import ClusterState, GroupState, Sample
 from scalegate.experiment.scenario import Neighbour, Quota, Step
 from scalegate.experiment.scratch import BACKGROUND, JOB, Scratch
@@ -22,7 +22,7 @@ from scalegate.sandbox.view import View, condition, is_true
 from scalegate.sandbox.waiting import wait_for
 
 
-class Stage:
+class VariantRun:
     def __init__(self, scratch: Scratch, experiment: Experiment, index: int) -> None:
         self.variant = experiment.scenario.variants[index]
         self.samples: list[Sample] = []
@@ -34,8 +34,8 @@ class Stage:
         self._timers = timers = experiment.scenario.timers
         self._copies = Copies(self._inputs, self.variant, timers, scratch.run, index)
         self.namespaces = list(self._copies.namespaces.values())
-        self._players = {
-            name: Player(self._client, self.variant, timers.autoscaler_interval)
+        self._rays = {
+            name: RaySide(self._client, self.variant, timers.autoscaler_interval)
             for name in self._inputs.clusters
         }
         self._queues: list[Object] = []  # only we change their quota
@@ -87,13 +87,13 @@ class Stage:
         for neighbour in step.neighbour:
             self._set_neighbour(neighbour)
         for driver in step.driver:
-            self._players[str(driver.cluster)].driver = driver.connected
+            self._rays[str(driver.cluster)].driver = driver.connected
         for demand in step.demand:
-            self._players[str(demand.cluster)].set_demand(demand)
+            self._rays[str(demand.cluster)].set_demand(demand)
         last = self.samples[-1]  # the next look takes a while, and the work waits from now on
         clusters = {
-            name: last.clusters[name].model_copy(update={"demand": player.demand, "waiting": player.waiting})
-            for name, player in self._players.items()
+            name: last.clusters[name].model_copy(update={"demand": ray.demand, "waiting": ray.waiting})
+            for name, ray in self._rays.items()
         }
         self.samples.append(Sample(at=at, clusters=clusters, quota=last.quota))
         self._settling.disturb()
@@ -103,15 +103,15 @@ class Stage:
         """What the tables would leave unexplained."""
         if self.awaited:
             yield "things were still changing"
-        for name, player in self._players.items():
-            if player.infeasible and player.waiting:
+        for name, ray in self._rays.items():
+            if ray.infeasible and ray.waiting:
                 yield f"work on {name} fits no worker group; check its resources, labels and maxReplicas"
         if self._jobs_made and (refused := View(self._client, self._copies.namespaces[NEIGHBOURS]).refused()):
             yield f"Kueue refuses {len(refused)} of the neighbours' pods"
 
     def stop(self) -> None:
-        for player in self._players.values():
-            player.stop()
+        for ray in self._rays.values():
+            ray.stop()
 
     def look(self, began: float | None) -> None:
         """`began` is the monotonic time of the first step. Before that no cluster is ended for being idle."""
@@ -133,15 +133,15 @@ class Stage:
                 if namespace_of(manifest.obj) == original:
                     look = self._look_at(name, manifest.obj, found, pods, workloads)
                     clusters[name] = self._follow(name, look, began is not None)
-                    doubts += self._doubts(self._players[name], look, clusters[name], began is not None)
+                    doubts += self._doubts(self._rays[name], look, clusters[name], began is not None)
         quota, now = quota_states(self._queues, every_workload, self._copies.original), time.monotonic()
         sample = Sample(at=round(now - began, 2) if began else 0, clusters=clusters, quota=quota)
         if began is None:
             self.samples = [sample]
         elif (clusters, quota) != (self.samples[-1].clusters, self.samples[-1].quota):
             self.samples.append(sample)
-        loops = {name: each.loops for name, each in self._players.items() if each.loops is not None}
-        nodes = [each.workers for each in self._players.values()]
+        loops = {name: each.loops for name, each in self._rays.items() if each.loops is not None}
+        nodes = [each.workers for each in self._rays.values()]
         self.awaited = self._settling.awaited((clusters, quota, seen, nodes), loops, doubts, now)
         self.patience = max([self.patience, *(each.patience for each in doubts)])
 
@@ -165,15 +165,15 @@ class Stage:
         return Look(cluster, own, workloads, existed=name in self._existed and obj["kind"] != "RayJob")
 
     def _follow(self, name: str, look: Look, playing: bool) -> ClusterState:
-        player, state, wanted = self._players[name], look.state(), priorities(self._inputs.clusters[name].obj)
+        ray, state, wanted = self._rays[name], look.state(), priorities(self._inputs.clusters[name].obj)
         head = look.running("head")[0] if state == "running" else None
         if head and not self.variant.scalegate:
             self._put_priorities_back(look.cluster, wanted)
-        player.follow(look.cluster, head, frozenset(look.running()))
+        ray.follow(look.cluster, head, frozenset(look.running()))
         if playing:
-            player.report(look.cluster)
+            ray.report(look.cluster)
         groups = dict.fromkeys(wanted, GroupState()) | look.groups()
-        return ClusterState(state=state, demand=player.demand, waiting=player.waiting, groups=groups)
+        return ClusterState(state=state, demand=ray.demand, waiting=ray.waiting, groups=groups)
 
     def _put_priorities_back(self, cluster: Json, wanted: dict[str, int]) -> None:
         """Kueue erases them, and stock Ray would then spread its workers over the groups."""
@@ -186,17 +186,17 @@ class Stage:
             metadata = cluster["metadata"]
             self._client.patch(kinds.RAY_CLUSTER, metadata["namespace"], metadata["name"], changes)
 
-    def _doubts(self, player: Player, look: Look, state: ClusterState, playing: bool) -> Iterator[Doubt]:
+    def _doubts(self, ray: RaySide, look: Look, state: ClusterState, playing: bool) -> Iterator[Doubt]:
         yield from look.owed(self.variant.scalegate)
-        if player.workers < len(look.running("worker")):
+        if ray.workers < len(look.running("worker")):
             yield Doubt(OWED, "Ray to remove drained workers")
         if state.waiting or any(each.allow is not None or each.queued for each in state.groups.values()):
             yield Doubt(CONTENDED, "things to settle")
         if state.waiting and self.variant.allocate_timeout and any(g.queued for g in state.groups.values()):
             yield Doubt(self.variant.allocate_timeout + CONTENDED, "Ray to give up on the queued pods")
         if playing:
-            yield from look.idle_workers(player.idle_groups())
-        if playing and not player.demand and not player.driver:
+            yield from look.idle_workers(ray.idle_groups())
+        if playing and not ray.demand and not ray.driver:
             yield from look.idle_cluster(self._timers.idle_grace)
 
     def _neighbour_doubts(self, workloads: Sequence[Json]) -> Iterator[Doubt]:
