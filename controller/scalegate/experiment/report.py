@@ -6,11 +6,11 @@ from importlib import resources
 
 from scalegate.contract.times import format_duration
 from scalegate.experiment import summary
-from scalegate.experiment.charts import Chart, Series
 from scalegate.experiment.measures import telling_slots
 from scalegate.experiment.result import ClusterState, Result, Slot, VariantRecord
+from scalegate.explain.charts import Chart, Series, colour, stylesheet
 
-_COLOURS = 6
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400)
 _TERMS = {
     "Time to capacity": "From the start of a step until none of its work waits; the longest of any step. "
     "Pods start at once here, so add the time that yours take.",
@@ -34,7 +34,7 @@ def render(result: Result) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{escape(result.title)}</title>
-<style>{style}</style>
+<style>{style}{stylesheet()}</style>
 <h1>{escape(result.title)}</h1>
 <p class="muted">{format_duration(result.seconds)} on real Kueue, with Ray's own scheduler.</p>
 {f"<ul>{notes}</ul>" if notes else ""}
@@ -109,14 +109,16 @@ def _panels(result: Result, draw: Callable[[VariantRecord], str]) -> str:
 
 
 def _chart(result: Result, variant: VariantRecord, most: float, height: int) -> Chart:
-    return Chart([sample.at for sample in variant.samples], result.steps, most, height)
+    end = result.steps[-1].end or 1
+    gap = next((each for each in _TIME_STEPS if end / each <= 7), end)
+    marks = ((n * gap, format_duration(n * gap)) for n in range(int(end / gap) + 1))
+    bands = ((step.start, step.end, step.name) for step in result.steps)
+    return Chart([*(sample.at for sample in variant.samples), end], most, height, marks, bands)
 
 
 def _replicas(result: Result, name: str) -> str:
     ranks = result.priorities[name]
-    styles = {
-        group: f"c{n % _COLOURS}" for n, group in enumerate(sorted(ranks, key=lambda each: -ranks[each]))
-    }
+    styles = {group: colour(n) for n, group in enumerate(sorted(ranks, key=lambda each: -ranks[each]))}
 
     def states(variant: VariantRecord) -> list[ClusterState]:
         return [sample.clusters[name] for sample in variant.samples]

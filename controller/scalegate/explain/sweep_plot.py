@@ -1,86 +1,44 @@
 """A sweep as one SVG file: stacked replicas for each value of the quota."""
 
-import math
-from collections.abc import Iterator, Sequence
-from html import escape
+from collections.abc import Sequence
 
+from scalegate.explain.charts import LEFT, WIDTH, Chart, Series, colour, fitted, rect, stylesheet, text, tip
 from scalegate.explain.plan import Plan
-from scalegate.explain.wording import plain
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 860, 64, 660, 64, 360
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#555555")
-_WAITING = 'fill="#f2f2f2" stroke="#888" stroke-dasharray="3 2"'
+_HEADING, _LEGEND, _ROW = 22, 150, 17
+_ZOOM = 1.4
 
 
 def plot(figure: str, points: Sequence[tuple[str, Plan]]) -> str:
-    first = points[0][1]
+    values, first = [value for value, _ in points], points[0][1]
     order = sorted(range(len(first.groups)), key=lambda index: -first.groups[index].group.priority)
     series = [
-        (first.groups[index].group.name, _paint(rank), [plan.groups[index].final for _, plan in points])
+        Series(first.groups[index].group.name, colour(rank), [plan.groups[index].final for _, plan in points])
         for rank, index in enumerate(order)
     ]
     if any(waiting := [sum(each.waiting for each in plan.groups) for _, plan in points]):
-        series.append(("waiting for quota", _WAITING, waiting))
-    highest = max([1, *map(sum, zip(*(counts for _, _, counts in series), strict=True))])
-    step = next(n * 10**power for power in range(20) for n in (1, 2, 5) if n * 10**power * 8 >= highest)
-    ceiling = math.ceil(highest / step) * step
-    height = max(_BOTTOM + 64, _TOP + 22 * len(series) + 16)
+        series.append(Series("waiting for quota", "queued", waiting))
+    most = max(sum(each.values[index] for each in series) for index in range(len(values)))
+    chart = Chart(range(len(values) + 1), most, 240, ((n + 0.5, value) for n, value in enumerate(values)))
+    for each in series:
+        chart.bars(each, values)
+    legend = (
+        rect(WIDTH + 4, _ROW * row, 16, 10, each.style)
+        + text(WIDTH + 25, _ROW * row + 9, fitted(each.name, _LEGEND - 25))
+        for row, each in enumerate(reversed(series), 1)
+    )
     title = f"{first.subject.entry.title}: replicas after fallback"
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" '
-        f'height="{height}" '
-        'role="img" font-family="system-ui, sans-serif" font-size="13" fill="#222">',
-        f"<title>{_safe(title)}</title>",
-        f'<rect width="{_WIDTH}" height="{height}" fill="#fff"/>',
-        _text(_LEFT, 34, _cut(title, 84), 'font-size="16" font-weight="600"'),
-        *_axes(figure, [label for label, _ in points], ceiling, step),
-        *_bars(series, [label for label, _ in points], ceiling),
-    ]
-    for row, (name, paint, _) in enumerate(reversed(series)):
-        parts.append(f'<rect x="{_RIGHT + 20}" y="{_TOP + 22 * row}" width="14" height="14" {paint}/>')
-        parts.append(_text(_RIGHT + 42, _TOP + 22 * row + 12, _cut(name, 20)))
-    return "\n".join([*parts, "</svg>\n"])
-
-
-def _axes(figure: str, labels: list[str], ceiling: int, step: int) -> Iterator[str]:
-    for count in range(0, ceiling + 1, step):
-        y = _BOTTOM - (_BOTTOM - _TOP) * count / ceiling
-        yield f'<path d="M{_LEFT} {y:.1f}H{_RIGHT}" stroke="{"#e2e2e2" if count else "#222"}"/>'
-        yield _text(_LEFT - 8, y + 4, str(count), 'text-anchor="end"')
-    slot = (_RIGHT - _LEFT) / len(labels)
-    every = math.ceil((9 * max(map(len, labels)) + 10) / slot)
-    for index in range(0, len(labels), every):
-        yield _text(_LEFT + slot * (index + 0.5), _BOTTOM + 20, labels[index], 'text-anchor="middle"')
-    yield _text((_LEFT + _RIGHT) / 2, _BOTTOM + 46, _cut(figure, 84), 'text-anchor="middle"')
-    yield _text(-(_TOP + _BOTTOM) / 2, 18, "replicas", 'text-anchor="middle" transform="rotate(-90)"')
-
-
-def _bars(series: list[tuple[str, str, list[int]]], labels: list[str], ceiling: int) -> Iterator[str]:
-    slot = (_RIGHT - _LEFT) / len(labels)
-    width = min(64, slot * 0.76)
-    for index, label in enumerate(labels):
-        x, y = _LEFT + slot * (index + 0.5) - width / 2, float(_BOTTOM)
-        for name, paint, counts in series:
-            if height := (_BOTTOM - _TOP) * counts[index] / ceiling:
-                y -= height
-                box = f'x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}"'
-                tip = _safe(f"{name}: {counts[index]} at {label}")
-                yield f"<rect {box} {paint}><title>{tip}</title></rect>"
-
-
-def _paint(rank: int) -> str:
-    lap, index = divmod(rank, len(_COLOURS))
-    return f'fill="{_COLOURS[index]}" fill-opacity="{1 / (lap + 1):.2f}"'
-
-
-def _text(x: float, y: float, text: str, more: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {more}>{_safe(text)}</text>'
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-def _safe(text: str) -> str:
-    return escape(plain(text))
+    width, height = WIDTH + _LEGEND, _HEADING + max(chart.height + 22, _ROW * (len(series) + 1))
+    return f"""<svg xmlns="http://www.w3.org/2000/svg" role="img" viewBox="0 0 {width} {height}"
+ width="{width * _ZOOM:.0f}" height="{height * _ZOOM:.0f}" color="#1c2330">
+{tip(title)}
+<style>{stylesheet()}</style>
+<rect width="100%" height="100%" fill="#fff"/>
+{text(LEFT, _HEADING, fitted(title, WIDTH), "heading")}
+<g transform="translate(0 {_HEADING})">
+{chart.shapes()}
+{text((LEFT + WIDTH) / 2, chart.height + 10, fitted(figure, WIDTH), "middle")}
+{"".join(legend)}
+</g>
+</svg>
+"""

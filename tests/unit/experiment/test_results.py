@@ -7,7 +7,6 @@ from html.parser import HTMLParser
 import pytest
 
 from scalegate.experiment import summary
-from scalegate.experiment.charts import ticks
 from scalegate.experiment.measures import measure, time_to_capacity
 from scalegate.experiment.observing import Doubt, Look, Settling
 from scalegate.experiment.report import render
@@ -21,6 +20,7 @@ from scalegate.experiment.result import (
     StepRecord,
     VariantRecord,
 )
+from scalegate.explain.charts import ticks
 
 
 def sample(at, waiting=0, reserved=0, spot=0, name="ray", nominal=4):

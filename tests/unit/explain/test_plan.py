@@ -295,7 +295,11 @@ def test_a_sweep_as_a_table_csv_and_plot(tmp_path):
     rows = csv.DictReader(run("plan", *args, "-o", "csv", objects=objects).stdout.splitlines())
     assert [row["spot.afterFallback"] for row in rows] == ["8", "5", "0"]
     bars = ElementTree.parse(tmp_path / "p.svg").findall(".//{*}rect/{*}title")
-    assert [bar.text for bar in bars][:3] == ["spot: 8 at 0", "waiting for quota: 2 at 0", "reserved: 5 at 5"]
+    assert [bar.text for bar in bars] == [
+        *("reserved: 5 at 5", "reserved: 10 at 10"),
+        *("spot: 8 at 0", "spot: 5 at 5"),
+        "waiting for quota: 2 at 0",
+    ]
 
 
 def test_a_sweep_of_memory_steps_by_its_unit():
