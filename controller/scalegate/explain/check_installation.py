@@ -98,8 +98,8 @@ class Installation:
             if "--dry-run" in args:
                 problem = f"{entry.title} is a dry run, so it writes no gate"
                 yield warning("controller-dry-run", problem, "set the chart's dryRun to false")
-            watched = {arg.partition("=")[2] for arg in args if arg.startswith("--namespace=")}
-            unwatched -= watched or set(namespaces)
+            lists = (arg.partition("=")[2] for arg in args if arg.startswith("--namespace="))
+            unwatched -= {name.strip() for each in lists for name in each.split(",")} or set(namespaces)
         if unwatched:
             problem = f"No Deployment of the controller watches namespace {listed(sorted(unwatched))}"
             yield warning("controller-scope", problem, "add it to the chart's scope.namespaces")

@@ -135,10 +135,12 @@ def _number(figure: Figure, text: str) -> int:
 
 def _range(figure: Figure, text: str) -> range:
     match = re.fullmatch(r"([^:]+?)\.\.([^:]+?)(?::(.+))?", text)
-    if not match:
+    if not match or "..." in text:
         raise ValueError("write the range as FROM..TO or FROM..TO:STEP")
     unit = match[2].strip().lstrip("0123456789.")  # 0..8Gi goes in steps of 1Gi
     first, last, step = (_number(figure, each) for each in (match[1], match[2], match[3] or f"1{unit}"))
+    if first and re.fullmatch(r"[0-9.]+[KMGTPE]i?", meant := match[1].strip() + unit):
+        raise ValueError(f"FROM has no unit; write {meant}")  # nobody means 16 bytes by 16..64Gi
     if first > last or not step:
         raise ValueError("FROM must not be above TO, and STEP must be above 0")
     return range(first, last + 1, step)

@@ -259,6 +259,7 @@ INSTALLATIONS = {
     "forbidden": ({"deployments": None}, ""),
     "a dry run": ({"deployments": [deployment("--dry-run")]}, "warning controller-dry-run"),
     "another scope": ({"deployments": [deployment("--namespace=b")]}, "warning controller-scope"),
+    "a list of namespaces": ({"deployments": [deployment("--namespace=b,a")]}, ""),
     "one of two": ({"deployments": [deployment("--namespace=b"), deployment("--namespace=a")]}, ""),
 }
 

@@ -232,6 +232,8 @@ MISTAKES = {
     "--set reserved/cpu=-1": "cannot be negative",
     "--set reserved/cpu.borrowingLimit=1": "outside a cohort",
     "--sweep reserved/cpu=8..0": "FROM must not be above TO",
+    "--sweep reserved/cpu=0...8": "write the range as FROM..TO",
+    "--sweep reserved/memory=16..64Gi:16Gi": "FROM has no unit; write 16Gi",
     "--sweep reserved/cpu=0..8:0": "STEP must be above 0",
     "--sweep reserved/cpu=0..9999999999999999999:1m": "more than 200 values",
     "--sweep reserved/cpu=1,2 --sweep spot/cpu=1,2": "takes one quota",
@@ -302,9 +304,17 @@ def test_a_sweep_as_a_table_csv_and_plot(tmp_path):
     ]
 
 
-def test_a_sweep_of_memory_steps_by_its_unit():
-    points = data("plan", "--sweep", "reserved/memory=0..2Gi", objects=[*queue(), ray()])["points"]
-    assert [point["value"] for point in points] == ["0", "1Gi", "2Gi"]
+@pytest.mark.parametrize(
+    ("given", "want"),
+    [
+        ("memory=0..2Gi", ["0", "1Gi", "2Gi"]),
+        ("memory=1Gi..2Gi:512Mi", ["1Gi", "1536Mi", "2Gi"]),
+        ("cpu=1..1500m:500m", ["1", "1500m"]),
+    ],
+)
+def test_the_values_of_a_sweep(given, want):
+    points = data("plan", "--sweep", f"reserved/{given}", objects=[*queue(), ray()])["points"]
+    assert [point["value"] for point in points] == want
 
 
 def test_names_stay_text(tmp_path):
