@@ -3,16 +3,16 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from scalegate.contract import names
-from scalegate.contract.fields import FieldError, Json, annotations, dig, shown, worker_groups
-from scalegate.contract.priorities import field_priorities, parse_priorities
+from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
 from scalegate.errors import UserError
 from scalegate.manifests.extension import enable
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name, is_ray_object
 from scalegate.manifests.reading import Manifest, Object
 from scalegate.model.clusters import parse_cluster
-from scalegate.model.parsing import KUEUE, QUEUE_LABEL, parse
+from scalegate.model.parsing import KUEUE, QUEUE_LABEL, Meta, at, parse
+from scalegate.model.pods import PodShape
 from scalegate.model.queues import Flavor, LocalQueue, parse_cluster_queue
 
 MAX_OBJECTS = 200
@@ -39,6 +39,17 @@ _PARSERS: dict[str, Callable[[Json], object]] = {
 }
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Template:
+    """The parts of a pod template that its copy reads."""
+
+    spec: PodShape
+    labels: Annotated[dict[str, str] | None, at("metadata.labels")] = None
+    annotations: Annotated[dict[str, str] | None, at("metadata.annotations")] = None
+    volumes: Annotated[tuple[Object, ...], at("spec.volumes")] = ()
+    gates: Annotated[tuple[Object, ...], at("spec.schedulingGates")] = ()
+
+
 @dataclass
 class Inputs:
     clusters: dict[str, Manifest] = field(default_factory=dict)  # by name, or NAMESPACE/NAME if that clashes
@@ -56,15 +67,15 @@ def namespace_of(obj: Json) -> str:
 
 def priorities(obj: Json) -> dict[str, int]:
     """Of every worker group."""
-    cluster = as_cluster(obj)
-    given = parse_priorities(annotations(obj).get(names.PRIORITIES)) | field_priorities(cluster)
-    return {group["groupName"]: given.get(group["groupName"], 0) for group in worker_groups(cluster)}
+    return {group.name: group.priority for group in parse_cluster(as_cluster(obj)).groups}
 
 
 def templates(obj: Json) -> list[Object]:
     """The head's pod template, then the workers'."""
     cluster = as_cluster(obj)
-    return [group["template"] for group in (cluster["spec"]["headGroupSpec"], *worker_groups(cluster))]
+    return [
+        group.get("template") or {} for group in (cluster["spec"]["headGroupSpec"], *worker_groups(cluster))
+    ]
 
 
 def quota_entries(queue: Json) -> Iterator[tuple[str, Object]]:
@@ -84,6 +95,8 @@ def gather(manifests: Sequence[Manifest]) -> Inputs:
         owners = dig(obj, "metadata", "ownerReferences") or []
         if not _is_played(obj):
             skipped.add(kind)
+        elif dig(obj, "spec", "clusterSelector"):
+            inputs.notes.append(f"{manifest} is left out: it has no cluster of its own")
         elif not any(dig(owner, "kind") in CLUSTER_SPEC for owner in owners):
             obj = _with_name(manifest)
             scope = "" if kind in CLUSTER_WIDE else namespace_of(obj)
@@ -144,6 +157,7 @@ def _check(obj: Object, inputs: Inputs) -> None:
             where = f" of namespace {namespace}" if namespace else ""
             raise FieldError(path, f"{kind} {shown(name)}{where} is not in the manifests", "add it")
 
+    parse(Meta, obj)
     if obj["kind"] in _PARSERS:
         _PARSERS[obj["kind"]](obj)
     if obj["kind"] == "LocalQueue":
@@ -153,21 +167,17 @@ def _check(obj: Object, inputs: Inputs) -> None:
     if not is_ray_object(obj):
         return
     enable(obj)  # refuses a cluster that does not autoscale
-    _check_cluster(obj)
+    parse_cluster(as_cluster(obj))
     groups = ["headGroupSpec", *(f"workerGroupSpecs[{index}]" for index in range(len(templates(obj)) - 1))]
     paths = ["", *(field_name(obj, f"{group}.template.") for group in groups)]
+    for path, template in zip(paths[1:], templates(obj), strict=True):
+        try:
+            parse(_Template, template)
+        except FieldError as error:
+            problem, _, mend = str(error).removeprefix(f"{error.field}: ").rpartition("; ")
+            raise FieldError(f"{path}{error.field}", problem, mend) from None
     for path, part in zip(paths, [obj, *templates(obj)], strict=True):
         queue, priority = (dig(part, "metadata", "labels", key) for key in (QUEUE_LABEL, PRIORITY_LABEL))
         require(f"{path}metadata.labels", "LocalQueue", queue, namespace_of(obj))
         require(f"{path}metadata.labels", "WorkloadPriorityClass", priority)
         require(f"{path}spec.priorityClassName", "PriorityClass", dig(part, "spec", "priorityClassName"))
-
-
-def _check_cluster(obj: Object) -> None:
-    cluster = as_cluster(obj)
-    for index, group in enumerate(worker_groups(cluster)):
-        if not isinstance(dig(group, "template", "spec"), dict):
-            raise FieldError(
-                field_name(obj, f"workerGroupSpecs[{index}].template.spec"), "is missing", "add it"
-            )
-    parse_cluster(cluster)

@@ -1,7 +1,5 @@
 """The result as two tables of text, for the terminal and the report."""
 
-from collections.abc import Sequence
-
 from scalegate.experiment.measures import telling_slots
 from scalegate.experiment.result import ClusterState, Measures, Outcome, Result, Slot
 
@@ -55,8 +53,3 @@ def comparison(result: Result) -> Table:
             for slot in telling_slots(result)
         ),
     ]
-
-
-def as_text(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -190,7 +190,7 @@ def describe_quota(quota: Quota) -> str:
     return f"{quota.resource} of {quota.queue}/{quota.flavor}: {changes}"
 
 
-def outline(experiment: Experiment) -> str:
+def outline(experiment: Experiment) -> list[str]:
     scenario = experiment.scenario
     lines = [scenario.title, f"Clusters: {', '.join(experiment.inputs.clusters)}"]
     for variant in scenario.variants:
@@ -199,4 +199,4 @@ def outline(experiment: Experiment) -> str:
     for number, step in enumerate(scenario.steps, 1):
         held = [f"lasts at least {format_duration(step.hold)}"] if step.hold else []
         lines += [f"{number}. {step.name}", *(f"  {each}" for each in [*describe(step), *held])]
-    return "\n".join(lines)
+    return lines

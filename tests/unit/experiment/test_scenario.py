@@ -100,6 +100,21 @@ BROKEN = {
     "a bad quota": ("nominalQuota: 16", "nominalQuota: lots", "nominalQuota: 'lots' is not a quantity"),
     "no autoscaler": ("Autoscaling: true", "Autoscaling: false", "autoscaling is off"),
     "a bad request": ("cpu: 4,", "cpu: four,", "'four' is not a quantity"),
+    "a volume without its dash": (
+        "        containers:\n        - name: ray-worker",
+        "        volumes: {name: data}\n        containers:\n        - name: ray-worker",
+        "spec.workerGroupSpecs[0].template.spec.volumes: {'name': 'data'} is not valid",
+    ),
+    "a pod's annotations as a list": (
+        "    template:\n",
+        "    template:\n      metadata: {annotations: [a]}\n",
+        "spec.headGroupSpec.template.metadata.annotations: ['a'] is not valid; input should be a mapping",
+    ),
+    "a class's labels as a list": (
+        "apiVersion: v1\nkind: Namespace\nmetadata:",
+        "apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata:\n  labels: [a]",
+        "PriorityClass research: metadata.labels: ['a'] is not valid",
+    ),
     "no cluster": ("kind: RayCluster", "kind: Other", "hold no RayCluster"),
 }
 
@@ -111,6 +126,31 @@ def test_a_mistake_in_a_manifest_is_found_before_the_run(read, tmp_path, old, ne
     with pytest.raises(UserError) as raised:
         read(scenario(), [str(tmp_path / "m.yaml")])
     assert words in str(raised.value)
+
+
+def test_a_job_on_an_existing_cluster_is_left_out(read, tmp_path):
+    spec = {"clusterSelector": {"ray.io/cluster": "train"}}
+    job = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "etl"}, "spec": spec}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    inputs = read(scenario(), [str(ONE), str(tmp_path / "job.json")]).inputs
+    assert list(inputs.clusters) == ["train"]
+    assert inputs.notes == [f"{tmp_path}/job.json:1: RayJob etl is left out: it has no cluster of its own"]
+
+
+def test_check_lists_the_steps_and_shows_names_as_text():
+    text = "---\n".join(file.read_text() for file in sorted(ONE.iterdir()))
+    argv = ["experiment", str(ONE.parent / "scenario.yaml"), "--check", "-f", "-"]
+    result = CliRunner().invoke(build_app("experiment"), argv, text.replace("name: train", r'name: "a\e[2J"'))
+    assert result.stdout.splitlines()[:8] == [
+        "Reserved to spot",
+        r"Clusters: a\x1b[2J",
+        "Variant scalegate: with scalegate",
+        "Variant stock Ray: without scalegate",
+        "1. A neighbour takes half",
+        "  neighbour asks for 1 \u00d7 (cpu 8) of research/reserved",
+        "2. Work arrives",
+        "  work on a\\x1b[2J needs 6 \u00d7 (CPU 4)",
+    ]
 
 
 def test_later_steps_inherit_what_they_leave_out(read):

@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import os
 import signal
-import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scalegate.cli.files import FILES
+from scalegate.cli.output import print_table, say, tell
 from scalegate.errors import UserError
+from scalegate.explain.wording import plain
 
 if TYPE_CHECKING:
     from scalegate.experiment.result import Result
@@ -48,9 +49,9 @@ def command(
         raise UserError("name the cluster with --context NAME; the current context is never assumed")
     experiment = timeline.load(scenario, files or ())
     for note in experiment.inputs.notes:
-        print(f"note: {note}", file=sys.stderr)
+        tell(f"note: {note}")
     if check:
-        _print(timeline.outline(experiment))
+        say("\n".join(map(plain, timeline.outline(experiment))))
         return
     if importlib.util.find_spec("ray") is None:
         raise UserError(
@@ -60,19 +61,17 @@ def command(
     try:
         result = _play(experiment, sandbox, kubeconfig, context)
     except KeyboardInterrupt:
-        print("Interrupted. Everything that the experiment created is deleted.", file=sys.stderr)
+        tell("Interrupted. Everything that the experiment created is deleted.")
         raise typer.Exit(130) from None
-    _print(f"{summary.as_text(summary.endings(result))}\n\n{summary.as_text(summary.comparison(result))}")
+    print_table(summary.endings(result))
+    say()
+    print_table(summary.comparison(result))
     try:
         (out / "result.json").write_text(result.to_json(), encoding="utf-8")
         (out / "report.html").write_text(render(result), encoding="utf-8")
     except OSError as error:
         raise UserError(f"cannot write {error.filename}: {error.strerror}; choose another --out") from None
-    print(f"Wrote {out / 'report.html'} and {out / 'result.json'}", file=sys.stderr)
-
-
-def _print(text: str) -> None:
-    typer.echo(text.encode())  # UTF-8, whatever the terminal's encoding
+    tell(f"Wrote {out / 'report.html'} and {out / 'result.json'}")
 
 
 def _check_writable(folder: Path) -> None:
