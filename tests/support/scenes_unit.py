@@ -1,7 +1,6 @@
 """Small quota objects for tables, with valid defaults. Amounts are GPUs unless a resource is named."""
 
 from scalegate.kube import kinds
-from scalegate.model.view import View
 from scalegate.sandbox.builders import manifest
 from tests.support.scenes import GPU, pod_spec, workload
 
@@ -38,10 +37,3 @@ def holder(queue, amount, priority=0, flavor="x", **metadata):
     return workload(name, queue, {"main": (1, pod_spec({GPU: amount}))}, priority, **metadata) | {
         "status": status
     }
-
-
-def view_of(*objects, config=None):
-    view = View(config)
-    for obj in objects:
-        view.add(obj)
-    return view

@@ -127,9 +127,8 @@ class Trial:
         self._settle(claims, [workload])
 
     def _weigh(self, scope: Scope, asked: list[Workload]) -> tuple[list[Claim], Assessor]:
-        stopwatch = Stopwatch({}, self._now)
         claims = claims_in(scope, Ledger(self.view))
-        hand_out(claims, stopwatch, AT_ONCE)
+        hand_out(claims, Stopwatch({}, self._now), AT_ONCE)
         uids = {each.uid for each in asked}
         stuck: dict[str, str] = {}
         for claim in claims:
@@ -143,7 +142,7 @@ class Trial:
                 note = f"ClusterQueue {queue.name} is StrictFIFO: all of this waits behind Workload"
                 self.notes[f"{note} {stuck[queue.name]}."] = None
         ours = [claim for claim in claims if claim.workload.uid in uids]
-        return ours, Assessor(self.view, claims, stopwatch, AT_ONCE)
+        return ours, Assessor(self.view, claims)
 
     def _settle(self, claims: list[Claim], asked: list[Workload]) -> None:
         for workload in asked:

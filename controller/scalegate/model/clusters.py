@@ -10,17 +10,7 @@ from scalegate.contract.gates import Gate, gate_names, parse_gates
 from scalegate.contract.idle import IdleSetting, idle_setting
 from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
 from scalegate.contract.status import AutoscalerStatus, parse_status
-from scalegate.model.parsing import (
-    ELASTIC_ANNOTATION,
-    QUEUE_LABEL,
-    Count,
-    Meta,
-    Name,
-    Owner,
-    at,
-    parse,
-    uid_of,
-)
+from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, Name, Owner, at, parse, uid_of
 from scalegate.model.pods import PodShape, SharedShape
 
 T = TypeVar("T")
@@ -58,7 +48,6 @@ class Cluster:
     deleting: bool
     parent: Owner | None  # its RayJob or RayService
     local_queue: str  # on the cluster itself, in elastic mode
-    elastic: bool
     suspended: bool
     ignored: bool
     groups: tuple[Group, ...]
@@ -131,7 +120,6 @@ def parse_cluster(obj: Json) -> Cluster:
         deleting=wire.deleted is not None,
         parent=next((owner for owner in wire.owners if owner.kind in PARENT_KINDS), None),
         local_queue=wire.label(QUEUE_LABEL),
-        elastic=is_true(wire.annotation(ELASTIC_ANNOTATION)),
         suspended=wire.suspended,
         ignored=is_ignored(obj),
         groups=tuple(

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -107,6 +107,7 @@ class Condition:
     reason: Name = ""
     message: str = ""
     generation: Annotated[int, at("observedGeneration")] = 0
+    since: Annotated[Time, at("lastTransitionTime")] = field(default=0.0, compare=False)
 
 
 def uid_of(obj: Json) -> str:
@@ -131,14 +132,14 @@ def parse(record: type[T], obj: Json) -> T:
         return adapter.validate_python(_without_nulls(obj))  # to Kubernetes, null is absent
     except ValidationError as error:
         first = error.errors()[0]
-        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])[1:]
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])[1:]
         if first["type"] == "missing":
-            raise FieldError(field, "is missing", "add it") from None
+            raise FieldError(path, "is missing", "add it") from None
         if first["type"] == "value_error":
             problem, _, mend = str(first["ctx"]["error"]).rpartition("; ")
-            raise FieldError(field, problem or mend, mend if problem else "correct it") from None
+            raise FieldError(path, problem or mend, mend if problem else "correct it") from None
         mend = _MENDS.get(first["type"]) or first["msg"][0].lower() + first["msg"][1:]
-        raise FieldError(field, f"{shown(first['input'])} is not valid", mend) from None
+        raise FieldError(path, f"{shown(first['input'])} is not valid", mend) from None
 
 
 def _without_nulls(value: Any) -> Any:

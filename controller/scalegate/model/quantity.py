@@ -2,10 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
+from typing import TypeVar
 
 from scalegate.contract.fields import shown
+
+K = TypeVar("K")
 
 NANO = 10**9
 
@@ -43,6 +47,14 @@ def _parse(text: str) -> int | None:
 
 def to_units(resource: str, nanos: int) -> int:
     return -(-nanos // (NANO // 1000 if resource == "cpu" else NANO))
+
+
+def summed(parts: Iterable[Mapping[K, int]]) -> dict[K, int]:
+    total: dict[K, int] = {}
+    for part in parts:
+        for key, amount in part.items():
+            total[key] = total.get(key, 0) + amount
+    return total
 
 
 def format_amount(resource: str, amount: int) -> str:

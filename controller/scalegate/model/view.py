@@ -9,6 +9,7 @@ from scalegate.model.clusters import Cluster, Service, parse_cluster
 from scalegate.model.defaults import KueueConfig, LimitRange, RuntimeClass
 from scalegate.model.parsing import Key, parse, uid_of
 from scalegate.model.pods import Pod, parse_pod
+from scalegate.model.quantity import summed
 from scalegate.model.queues import (
     ClusterQueue,
     Cohort,
@@ -55,7 +56,7 @@ class View:
         self.workloads: Table[Workload] = self._tables["Workload"]
         self.owned_by = self.workloads.index(lambda w: w.owner_uid)
         self.pending_in = self.workloads.index(lambda w: w.pending and w.local_queue)
-        self._reserved_in = self.workloads.index(lambda w: w.reserved_in)
+        self._reserved_in = self.workloads.index(lambda w: w.charged and w.reserved_in)
 
         self.local_queues: Table[LocalQueue] = self._tables["LocalQueue"]
         self.local_queue_named = self.local_queues.index(lambda q: (q.namespace, q.name))
@@ -98,7 +99,7 @@ class View:
         """Pod mode: the group's pods that are on their way out, and whose Workloads still hold quota."""
         pods = self._pods_of[cluster.namespace, cluster.name]
         leaving = (pod for pod in pods if pod.leaving and pod.group == group)
-        return sum(any(each.reserved_in for each in self.owned_by[pod.uid]) for pod in leaving)
+        return sum(any(each.charged for each in self.owned_by[pod.uid]) for pod in leaving)
 
     def slices_of(self, cluster: Cluster) -> list[Workload]:
         """The Workloads that count the whole cluster, oldest first. There are none in pod mode."""
@@ -167,8 +168,5 @@ class View:
         if not self._reserved_in[queue]:
             return {}
         if queue not in self._usage:
-            total = self._usage[queue] = {}
-            for workload in self.holders(queue):
-                for slot, amount in workload.usage().items():
-                    total[slot] = total.get(slot, 0) + amount
+            self._usage[queue] = summed(each.usage() for each in self.holders(queue))
         return self._usage[queue]

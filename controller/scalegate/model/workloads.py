@@ -1,14 +1,16 @@
 """Kueue's Workloads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from scalegate.contract.fields import Json
 from scalegate.model.parsing import KUEUE, Condition, Count, Key, Meta, Name, Units, at, parse, uid_of
 from scalegate.model.pods import PodShape, SharedShape
-from scalegate.model.quantity import Resources
+from scalegate.model.quantity import Resources, summed
 from scalegate.model.queues import Usage
+
+_LOSES_ITS_PLACE = ("PodsReadyTimeout", "AdmissionCheck")  # reasons for an eviction
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +28,9 @@ class Holding:
     flavors: Mapping[str, str]  # by resource
     cost: Resources  # of one pod; empty when it was admitted with none
 
+    def usage(self) -> Usage:
+        return {(flavor, name): self.cost.get(name, 0) * self.count for name, flavor in self.flavors.items()}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
@@ -41,25 +46,31 @@ class Workload:
     generation: int = field(compare=False)
     active: bool
     replaces: str  # the name of the slice that it succeeds
-    pod_sets: tuple[PodSet, ...]
+    pod_sets: tuple[PodSet, ...]  # without the pods that have finished
     reserved_in: str  # the ClusterQueue; empty while it waits
     holdings: Mapping[str, Holding]  # by pod set
     verdict: Condition | None  # QuotaReserved=False; it can be older than the counts
     requested: Mapping[str, Resources]  # Kueue's totals by pod set, as of the verdict
     pending_checks: tuple[str, ...]
     backing_off: bool
+    sent_back: float | None = None  # when an eviction cost it its place in the queue
+
+    @property
+    def queued(self) -> float:
+        """The time by which Kueue orders equal priorities."""
+        return self.sent_back or self.created
+
+    @property
+    def charged(self) -> bool:
+        """Deactivation frees the quota at once, while the admission stays until the pods are gone."""
+        return self.active and bool(self.reserved_in)
 
     @property
     def pending(self) -> bool:
         return self.active and not self.reserved_in
 
     def usage(self) -> Usage:
-        total: Usage = {}
-        for holding in self.holdings.values():
-            for resource, flavor in holding.flavors.items():
-                slot = flavor, resource
-                total[slot] = total.get(slot, 0) + holding.cost.get(resource, 0) * holding.count
-        return total
+        return summed(holding.usage() for holding in self.holdings.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,6 +107,8 @@ def parse_workload(obj: Json) -> Workload | None:
     owner = wire.owner
     waiting = not wire.reserved_in
     unchecked = not waiting and ("Admitted", "True") not in conditions
+    evicted = conditions.get(("Evicted", "True"))
+    pod_sets = _unfinished(wire)
     return Workload(
         uid=uid_of(obj),
         namespace=wire.namespace,
@@ -109,25 +122,31 @@ def parse_workload(obj: Json) -> Workload | None:
         generation=wire.generation,
         active=wire.active,
         replaces=(wire.annotation(f"{KUEUE}workload-slice-replacement-for") or "").rpartition("/")[2],
-        pod_sets=wire.pod_sets,
+        pod_sets=pod_sets,
         reserved_in=wire.reserved_in,
-        holdings=_holdings(wire),
+        holdings=_holdings(wire, pod_sets),
         verdict=conditions.get(("QuotaReserved", "False")) if waiting else None,
         requested={entry.name: entry.resources for entry in wire.requested if waiting},
         pending_checks=tuple(check.name for check in wire.checks if unchecked and check.state != "Ready"),
         backing_off=("Requeued", "False") in conditions,
+        sent_back=evicted.since if evicted and evicted.reason in _LOSES_ITS_PLACE else None,
     )
 
 
-def _holdings(wire: _Workload) -> dict[str, Holding]:
-    counts = {pod_set.name: pod_set.count for pod_set in wire.pod_sets}
-    done = {entry.name: entry.count or 0 for entry in wire.reclaimable}
+def _unfinished(wire: _Workload) -> tuple[PodSet, ...]:
+    done = {entry.name: entry.count for entry in wire.reclaimable if entry.count}
+    return tuple(
+        replace(each, count=max(0, each.count - done[each.name])) if each.name in done else each
+        for each in wire.pod_sets
+    )
+
+
+def _holdings(wire: _Workload, unfinished: tuple[PodSet, ...]) -> dict[str, Holding]:
+    specified, left = ({each.name: each.count for each in sets} for sets in (wire.pod_sets, unfinished))
     holdings = {}
     for entry in wire.assignments:
-        wanted = counts.get(entry.name, 0)
-        admitted = wanted if entry.count is None else entry.count
+        admitted = specified.get(entry.name, 0) if entry.count is None else entry.count
         cost = {resource: total // admitted for resource, total in entry.resources.items() if admitted}
         # A shrink edits the spec and leaves the admission's numbers as they were.
-        count = max(0, min(admitted, wanted - done.get(entry.name, 0)))
-        holdings[entry.name] = Holding(count, entry.flavors, cost)
+        holdings[entry.name] = Holding(min(admitted, left.get(entry.name, 0)), entry.flavors, cost)
     return holdings

@@ -32,11 +32,13 @@ class Claim:
     groups: dict[str, Group]  # by pod set, the most preferred first
     request: Request | None = None  # None when quota is not what it waits for
     cause: Notice | None = None  # why it is no refusal
+    suspicion: Notice | None = None  # the cause, should Kueue never answer
 
     # Set when the room is handed out.
     granted: Counts | None = None
     assignment: Assignment | None = None  # of what was granted, if that was charged
     disagreed: bool = False
+    unanswered: bool = False  # it has had no verdict for longer than the grace
     shortages: dict[str, Assignment] = field(default_factory=dict)  # by pod set that fell short
 
     @property
@@ -45,11 +47,11 @@ class Claim:
 
 
 def claims_in(scope: Scope, ledger: Ledger) -> list[Claim]:
-    """In Kueue's order."""
+    """In the order that Kueue keeps within a queue."""
     view, ours = ledger.view, _ours(scope)
     claims = []
     alike: dict[Hashable, Claim] = {}
-    for workload in sorted(scope.pending.values(), key=lambda w: (-w.priority, w.created, w.name)):
+    for workload in sorted(scope.pending.values(), key=lambda w: (-w.priority, w.queued, w.uid)):
         pod = view.pods.get(workload.owner_uid)
         if pod and pod.leaving:
             continue
@@ -75,7 +77,7 @@ def _ours(scope: Scope) -> dict[str, tuple[Member, str | None]]:
 def _likeness(workload: Workload, member: Member | None, pod_group: str | None) -> Hashable:
     """All that `_claim` reads of a pod's Workload. A group's pods come in batches, which then cost as one."""
     return (
-        (id(member), pod_group, workload.local_queue, workload.priority, workload.created),
+        (id(member), pod_group, workload.local_queue, workload.priority, workload.queued),
         (workload.verdict, workload.generation, workload.backing_off),
         tuple((each.name, each.count, id(each.shape)) for each in workload.pod_sets),
         tuple((name, *totals.items()) for name, totals in workload.requested.items()),
@@ -104,8 +106,12 @@ def _claim(ledger: Ledger, workload: Workload, member: Member | None, pod_group:
         # Its predecessor has just ended, so the verdict is for a smaller request than it now makes.
         claim.verdict = Verdict.UNDECIDED
     asks = [_ask(view, claim, pod_set, before) for pod_set in workload.pod_sets]
-    request = Request(ledger, queue, Rank(workload.priority, workload.created), asks)
-    claim.cause = _cause(view, claim, request)
+    request = Request(ledger, queue, Rank(workload.priority, workload.queued), asks)
+    claim.cause = _cause(claim, request)
+    if view.config:
+        claim.cause = claim.cause or _uncovered(view, claim, request)
+    elif claim.verdict is Verdict.UNDECIDED:  # the resource may be one that Kueue's configuration excludes
+        claim.suspicion = _uncovered(view, claim, request)
     if claim.cause is None or claim.cause.reason == notices.PREEMPTING:
         claim.request = request
     return claim
@@ -113,7 +119,7 @@ def _claim(ledger: Ledger, workload: Workload, member: Member | None, pod_group:
 
 def _predecessor(view: View, workload: Workload) -> Workload | None:
     slices = view.owned_by[workload.owner_uid] if workload.replaces else ()
-    return next((each for each in slices if each.name == workload.replaces and each.reserved_in), None)
+    return next((each for each in slices if each.name == workload.replaces and each.charged), None)
 
 
 def _ask(view: View, claim: Claim, pod_set: PodSet, before: Workload | None) -> Ask:
@@ -143,7 +149,7 @@ def recorded_cost(member: Member, group: Group) -> Resources:
     return dict(gate.pod_cost) if gate else {}
 
 
-def _cause(view: View, claim: Claim, request: Request) -> Notice | None:
+def _cause(claim: Claim, request: Request) -> Notice | None:
     queue = request.queue
     if (name := request.without_flavor()) is not None:
         subject = f"group {claim.groups[name].name}" if name in claim.groups else f"pod set {name}"
@@ -155,14 +161,19 @@ def _cause(view: View, claim: Claim, request: Request) -> Notice | None:
     if claim.verdict in _CAUSES and claim.workload.verdict:
         reason, meaning = _CAUSES[claim.verdict]
         return Notice(reason, f"No gate: {meaning}: {claim.workload.verdict.message}")
-    # Without Kueue's configuration, a resource that the queue does not cover may be an excluded one.
-    if view.config and view.config.quota_check != "IgnoreUndeclared":
-        for ask in request.asks.values():
-            uncovered = [name for name, n in ask.cost.items() if n and not queue.covers(name)]
-            if uncovered and claim.wanted[ask.name]:
-                return Notice(
-                    notices.MISCONFIGURED,
-                    f"No gate: ClusterQueue {queue.name} has no quota for {uncovered[0]}, which pod set "
-                    f"{ask.name} requests; add it to coveredResources",
-                )
+    return None
+
+
+def _uncovered(view: View, claim: Claim, request: Request) -> Notice | None:
+    if view.config and view.config.quota_check == "IgnoreUndeclared":
+        return None
+    unless = "" if view.config else ", unless Kueue's configuration excludes it"
+    for ask in request.asks.values():
+        uncovered = [name for name, n in ask.cost.items() if n and not request.queue.covers(name)]
+        if uncovered and claim.wanted[ask.name]:
+            return Notice(
+                notices.MISCONFIGURED,
+                f"No gate: ClusterQueue {request.queue.name} has no quota for {uncovered[0]}, which pod set "
+                f"{ask.name} requests; add it to coveredResources{unless}",
+            )
     return None

@@ -43,7 +43,7 @@ def decide(
     claims = claims_in(scope, ledger) if scope.members else []
     hand_out(claims, stopwatch, timers)
 
-    assessor = Assessor(view, claims, stopwatch, timers)
+    assessor = Assessor(view, claims)
     standings = {
         uid: [
             assessor.standing(member, group) for group in member.cluster.groups if not member.cluster.ignored

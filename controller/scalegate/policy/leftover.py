@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from scalegate.contract.gates import KUEUE_DISAGREES
-from scalegate.model.queues import ClusterQueue, Usage
+from scalegate.model.quantity import summed
+from scalegate.model.queues import Usage
 from scalegate.model.view import View
 from scalegate.policy.memory import Promise
 from scalegate.policy.scope import Member
@@ -24,21 +25,21 @@ class Opening:
 def find_openings(
     ledger: Ledger, standings: list[tuple[Member, Standing]], promises: list[Promise], now: float
 ) -> dict[tuple[str, str], Opening]:
-    """By cluster UID and group name."""
+    """By cluster UID and group name. `promises` are those that have not run out."""
     probes = [probe for member, standing in standings if (probe := _Probe.of(ledger, member, standing, now))]
     roomy = [(probe, usage) for probe in probes if (usage := probe.look()) is not None]
     if not roomy:
         return {}
     for promise in promises:
-        if (queue := ledger.view.queue_named.one(promise.queue)) and _is_unused(ledger.view, promise, now):
+        if (queue := ledger.view.queue_named.one(promise.queue)) and _is_unused(ledger.view, promise):
             ledger.charge(queue, promise.usage)
     roomy.sort(key=lambda each: each[0].place)
     return {probe.key: Opening(usage, probe.take() is not None) for probe, usage in roomy}
 
 
-def _is_unused(view: View, promise: Promise, now: float) -> bool:
+def _is_unused(view: View, promise: Promise) -> bool:
     cluster = view.clusters.get(promise.cluster_uid)
-    groups = cluster.groups if cluster and now < promise.until else ()
+    groups = cluster.groups if cluster else ()
     return any((group.name, group.replicas) == (promise.group, promise.replicas) for group in groups)
 
 
@@ -47,7 +48,6 @@ class _Probe:
     key: tuple[str, str]
     place: tuple[float, ...]
     ledger: Ledger
-    queue: ClusterQueue
     request: Request
     workloads: list[int]  # the pods in each Workload that it would take
 
@@ -67,7 +67,6 @@ class _Probe:
             key=(cluster.uid, group.name),
             place=(-standing.priority, oldest, cluster.created, -group.priority),
             ledger=ledger,
-            queue=queue,
             request=Request(ledger, queue, Rank(standing.priority, now), [standing.more]),
             workloads=[pods] if member.slice else [1] * min(pods, _MOST_PODS),
         )
@@ -81,8 +80,7 @@ class _Probe:
                 self._refund(taken)
                 return None
             self.request.charge(assignment)
-            for slot, amount in assignment.usage.items():
-                taken[slot] = taken.get(slot, 0) + amount
+            taken = summed([taken, assignment.usage])
         return taken
 
     def look(self) -> Usage | None:
@@ -91,4 +89,4 @@ class _Probe:
         return taken
 
     def _refund(self, usage: Usage) -> None:
-        self.ledger.charge(self.queue, {slot: -amount for slot, amount in usage.items()})
+        self.ledger.charge(self.request.queue, {slot: -amount for slot, amount in usage.items()})

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from scalegate.model.clusters import Group
-from scalegate.model.pods import PodShape
 from scalegate.model.quantity import Resources
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
 from scalegate.policy.claims import Claim, recorded_cost
-from scalegate.policy.memory import Stopwatch, Timers
 from scalegate.policy.scope import Member
 from scalegate.policy.verdict import Verdict
 from scalegate.quota.assign import Ask, Shortage
@@ -47,11 +45,9 @@ class Standing:
 
 
 class Assessor:
-    def __init__(self, view: View, claims: list[Claim], stopwatch: Stopwatch, timers: Timers) -> None:
+    def __init__(self, view: View, claims: list[Claim]) -> None:
         self._view = view
         self._claims = {claim.workload.uid: claim for claim in claims}
-        self._stopwatch = stopwatch
-        self._timers = timers
 
     def claims_of(self, member: Member) -> list[Claim]:
         return [self._claims[each.uid] for each in member.workloads() if each.uid in self._claims]
@@ -119,7 +115,7 @@ class Assessor:
         # Webhooks may add to a pod, so one that Kueue has weighed is a better guide than the template.
         weighed = [claim for claim in claims if claim.workload.requested] or claims
         asks = [ask for claim in weighed[-1:] if claim.request for ask in claim.request.asks.values()]
-        shape: PodShape = asks[0].shape if asks else group.shape
+        shape = asks[0].shape if asks else group.shape
         cost = asks[0].cost if asks else recorded_cost(member, group) or computed
         missing = [each for claim in claims for each in claim.shortages.values()]
         return Standing(
@@ -129,7 +125,7 @@ class Assessor:
             granted=granted,
             asked=asked,
             short=short,
-            refused=asked > held and any([self._is_refusal(member, group, each, short) for each in claims]),  # noqa: C419 - every clock must run
+            refused=asked > held and any(self._is_refusal(member, group, each, short) for each in claims),
             disagreed=asked > held and any(claim.disagreed for claim in claims),
             shortages=missing[0].shortages if missing else (),
             more=Ask("main", shape, cost) if len(claims) == len(waiting) else None,
@@ -143,7 +139,7 @@ class Assessor:
             return claim.verdict is Verdict.REFUSED
         # Kueue says nothing behind a StrictFIFO head, nor after a Workload of the same shape failed.
         return (
-            self._stopwatch.lasted(claim.workload.uid, "undecided", self._timers.verdict_grace)
+            claim.unanswered
             and short
             and any(pod.gated and pod.group == group.name for pod in self._view.pods_of(member.cluster))
         )

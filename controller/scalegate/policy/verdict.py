@@ -1,12 +1,13 @@
 """What Kueue's answer to a waiting Workload means.
 
 Words about affinity or taints, and the reason NoMatchingFlavor, decide nothing: Kueue prints them for a
-plain lack of quota too. Detailed reasons are off by default before 0.20, so messages are read as well.
+plain lack of quota too. Detailed reasons are off by default before 0.20, and some have several meanings,
+so the message is read first.
 """
 
 from enum import Enum
 
-from scalegate.model.parsing import Key
+from scalegate.model.parsing import Condition, Key
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
 
@@ -22,10 +23,12 @@ class Verdict(Enum):
 _REASONS = {
     "PendingEvaluation": Verdict.UNDECIDED,
     "WaitingForPreemptedWorkloads": Verdict.PREEMPTING,
-    **dict.fromkeys(("Misconfigured", "Inadmissible", "Suspended"), Verdict.MISCONFIGURED),
+    **dict.fromkeys(("Misconfigured", "Inadmissible"), Verdict.MISCONFIGURED),
     **dict.fromkeys(("Waiting", "WaitingForPodsReady", "AdmissionGated", "OnHold"), Verdict.HELD),
 }
 _PHRASES = {
+    "AdmissionGatedBy cleared": Verdict.UNDECIDED,
+    "The workload is deactivated": Verdict.UNDECIDED,  # it waits, so it has been activated since
     "Pending the preemption of": Verdict.PREEMPTING,
     "Pending the migration of": Verdict.PREEMPTING,
     "failed, will retry": Verdict.PREEMPTING,
@@ -44,10 +47,17 @@ def read_verdict(workload: Workload) -> Verdict:
     condition = workload.verdict
     if condition is None:
         return Verdict.UNDECIDED
-    if workload.backing_off:
-        return Verdict.HELD
+    verdict = _meaning(condition)
+    # A DRA error keeps a Workload out of the queue in the same way as a backoff.
+    return Verdict.HELD if workload.backing_off and verdict is not Verdict.MISCONFIGURED else verdict
+
+
+def _meaning(condition: Condition) -> Verdict:
+    # A complaint about a queue outlives its cause until the Workload's turn comes. See `queue_problem`.
+    if condition.message.startswith(("LocalQueue ", "ClusterQueue ")):
+        return Verdict.UNDECIDED
     cited = (verdict for phrase, verdict in _PHRASES.items() if phrase in condition.message)
-    return _REASONS.get(condition.reason) or next(cited, Verdict.REFUSED)
+    return next(cited, None) or _REASONS.get(condition.reason, Verdict.REFUSED)
 
 
 def queue_problem(view: View, local_queue: Key) -> str | None:

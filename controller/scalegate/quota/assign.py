@@ -205,6 +205,11 @@ class Request:
                 high = middle - 1
         return most
 
+    def borrows(self, counts: Counts) -> bool:
+        """Whether these counts fit, but only with a loan from the cohort."""
+        usage = self.assign(counts).usage
+        return any(self._ledger.borrowing_level(self.queue, slot, n) for slot, n in usage.items() if n > 0)
+
     def charge(self, assignment: Assignment) -> None:
         """A shrink frees nothing yet: Kueue releases it only with the admission."""
         self._ledger.charge(self.queue, {slot: n for slot, n in assignment.usage.items() if n > 0})

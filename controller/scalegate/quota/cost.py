@@ -1,11 +1,11 @@
 """What Kueue charges for one pod."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 from scalegate.model.defaults import KueueConfig, Limit
 from scalegate.model.pods import Container, PodShape
-from scalegate.model.quantity import NANO, Resources, to_units
+from scalegate.model.quantity import NANO, Resources, summed, to_units
 from scalegate.model.view import View
 
 _Nanos = dict[str, int]
@@ -37,17 +37,17 @@ def _cost(
     sidecars: _Nanos = {}
     starting: _Nanos = {}
     for container in shape.init_containers:
-        alongside = _sum([sidecars, requests(container)])
+        alongside = summed([sidecars, requests(container)])
         starting = _max(starting, alongside)
         if container.restart_policy == "Always":
             sidecars = alongside
-    total = _max(starting, _sum([sidecars, *map(requests, shape.containers)]))
+    total = _max(starting, summed([sidecars, *map(requests, shape.containers)]))
 
     # The API server lets a pod-level limit stand in only for what no container requests.
     pod_limits = {name: amount for name, amount in shape.pod_limits if not (as_pod and name in total)}
     pod_level = pod_limits | dict(shape.pod_requests)
     total |= {name: amount for name, amount in pod_level.items() if _is_pod_level(name)}
-    total = _configured(_sum([total, dict(overhead)]), config or KueueConfig())
+    total = _configured(summed([total, dict(overhead)]), config or KueueConfig())
     return {name: max(0, to_units(name, amount)) for name, amount in total.items()}
 
 
@@ -61,7 +61,7 @@ def _configured(requests: _Nanos, config: KueueConfig) -> _Nanos:
     }
     rules = [rule for rule in config.transformations if rule.input in inputs]
     replaced = {rule.input for rule in rules if rule.strategy == "Replace"}
-    outputs = _sum(
+    outputs = summed(
         {
             name: inputs[rule.input] * inputs.get(rule.multiply_by, NANO) * factor // NANO**2
             for name, factor in rule.outputs
@@ -69,15 +69,7 @@ def _configured(requests: _Nanos, config: KueueConfig) -> _Nanos:
         for rule in rules
     )
     kept = {name: amount for name, amount in inputs.items() if name not in replaced}
-    return _sum([kept, {name: max(0, amount) for name, amount in outputs.items()}])
-
-
-def _sum(parts: Iterable[_Nanos]) -> _Nanos:
-    total: _Nanos = {}
-    for part in parts:
-        for name, amount in part.items():
-            total[name] = total.get(name, 0) + amount
-    return total
+    return summed([kept, {name: max(0, amount) for name, amount in outputs.items()}])
 
 
 def _max(a: _Nanos, b: _Nanos) -> _Nanos:

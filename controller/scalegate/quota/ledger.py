@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from scalegate.model.quantity import summed
 from scalegate.model.queues import NEVER, ClusterQueue, Cohort, Quota, Slot, Usage
 from scalegate.model.view import View
 
@@ -15,7 +16,7 @@ class Rank:
     """What Kueue's preemption policies compare."""
 
     priority: int
-    created: float
+    queued: float
 
 
 @dataclass(slots=True)
@@ -84,7 +85,7 @@ class Ledger:
             with _freed(own + self._borrowers(queue, slot, policies.reclaim, rank)):
                 room = min(unused, _available(path))
         if policies.preempt_to_borrow != NEVER:
-            below = Rank(min(rank.priority, policies.highest_victim + 1), rank.created)
+            below = Rank(min(rank.priority, policies.highest_victim + 1), rank.queued)
             with _freed(own + self._borrowers(queue, slot, policies.preempt_to_borrow, below)):
                 room = max(room, _available(path))
         return max(0, room)
@@ -110,11 +111,11 @@ class Ledger:
         if policy != "LowerOrNewerEqualPriority":
             rank = Rank(rank.priority, float("inf"))
         if (queue.name, policy, rank) not in self._victims:
-            total = self._victims[queue.name, policy, rank] = {}
-            for holder in self.view.holders(queue.name):
-                if policy == "Any" or (holder.priority, -holder.created) < (rank.priority, -rank.created):
-                    for slot, amount in holder.usage().items():
-                        total[slot] = total.get(slot, 0) + amount
+            self._victims[queue.name, policy, rank] = summed(
+                holder.usage()
+                for holder in self.view.holders(queue.name)
+                if policy == "Any" or (holder.priority, -holder.queued) < (rank.priority, -rank.queued)
+            )
         return self._victims[queue.name, policy, rank]
 
     def _path(self, queue: ClusterQueue, slot: Slot) -> list[_Account]:

@@ -5,8 +5,9 @@ from scalegate.model.pods import parse_pod
 from scalegate.model.queues import Policies, Quota, parse_cluster_queue, parse_cohort
 from scalegate.model.workloads import Holding, parse_workload
 from scalegate.sandbox.builders import merged
+from tests.support.objects import view_of
 from tests.support.scenes import GPU, pod_spec, workload
-from tests.support.scenes_unit import cohort, queue, view_of
+from tests.support.scenes_unit import cohort, queue
 
 SLOT = "x", GPU
 

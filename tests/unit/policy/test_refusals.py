@@ -3,14 +3,28 @@
 import pytest
 
 from scalegate.contract import names
+from scalegate.contract.times import format_time
 from scalegate.model.defaults import KueueConfig
 from scalegate.policy import notices
-from tests.support.objects import Policy, cluster, group, obj, pod_workloads, pods, queue, slices, workload
+from scalegate.sandbox.builders import merged
+from tests.support.objects import (
+    T0,
+    Policy,
+    cluster,
+    group,
+    obj,
+    pod_workloads,
+    pods,
+    queue,
+    slices,
+    workload,
+)
 
 A4 = cluster(group("a", 4))
 A4_PODS = cluster(group("a", 4, queue="main"))
 SHARED = {"a": "x", "b": "x"}
 LOW = workload("low", {"a": 3}, admitted=True, spec={"priority": -1})
+OFF = {"active": False}
 
 GATES = {
     "nothing waits": ([queue(a=2), cluster(group("a", 2)), slices({"a": 2})], {}),
@@ -58,6 +72,10 @@ GATES = {
     ),
     "usage in the status only": ([queue(a=4, reserved={"a": 3}), A4, slices({"a": 0}, {"a": 4})], {"a": 1}),
     "usage ahead of the status": ([queue(a=4), LOW, A4, slices({"a": 0}, {"a": 4})], {"a": 1}),
+    "a deactivated Workload holds nothing": (
+        [queue(a=3), workload("job", {"a": 3}, admitted=True, spec=OFF), A4, slices({"a": 0}, {"a": 4})],
+        {"a": 3},
+    ),
     "usage that Kueue could preempt": (
         [
             queue(a=3, spec={"preemption": {"withinClusterQueue": "LowerPriority"}}),
@@ -69,11 +87,19 @@ GATES = {
         [queue(a=3), workload("job", {"a": 2}, age=1), A4, slices({"a": 0}, {"a": 4})],
         {"a": 1},
     ),
+    "a waiting Workload asks nothing for its finished pods": (
+        [
+            queue(a=3),
+            workload("job", {"a": 9}, status={"reclaimablePods": [{"name": "a", "count": 7}]}),
+            *(A4, slices({"a": 0}, {"a": 4})),
+        ],
+        {"a": 1},
+    ),
     "a waiting Workload that cannot fit takes nothing": (
         [queue(a=3), workload("job", {"a": 9}, verdict="no"), A4, slices({"a": 0}, {"a": 4})],
         {"a": 3},
     ),
-    "a deactivated Workload": ([queue(a=2), A4, slices(None, {"a": 4}, spec={"active": False})], {}),
+    "a deactivated Workload": ([queue(a=2), A4, slices(None, {"a": 4}, spec=OFF)], {}),
     "a RayJob's": (
         [
             queue(a=2),
@@ -166,11 +192,27 @@ def test_what_is_no_refusal_gets_a_notice_and_no_gate(objects, reason):
     assert list(policy.notices) == [reason]
 
 
-@pytest.mark.parametrize("verdict", [None, ("PendingEvaluation", "Workload is pending evaluation")])
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        None,
+        ("PendingEvaluation", "Workload is pending evaluation"),
+        ("Inadmissible", "ClusterQueue main is inactive"),  # it no longer is
+    ],
+)
 def test_without_a_verdict_the_arithmetic_decides_after_the_grace(verdict):
     policy = Policy().show(*waiting(verdict))
     assert policy.wait(1.9).allowances() == {}
     assert policy.wait(0.2).allowances() == {"a": 2}
+    assert not policy.notices
+
+
+def test_each_pods_wait_for_a_verdict_is_timed_while_another_is_refused():
+    first_pod, second_pod, refused, _ = pod_workloads("a", waiting=2)
+    silent = pod_workloads("a", waiting=2, verdict=None)[-1]
+    policy = Policy().show(queue(a=0), A4_PODS, first_pod, second_pod, refused, silent).wait(5)
+    [standing] = policy.show(queue(a=0), A4_PODS, second_pod, silent).decisions["ray"].standings
+    assert standing.refused
 
 
 def test_without_a_verdict_and_with_room_there_is_never_a_gate():
@@ -179,17 +221,55 @@ def test_without_a_verdict_and_with_room_there_is_never_a_gate():
     assert Policy().show(strict, head, *waiting(None)[1:]).wait(300).steps == []
 
 
-def test_two_clusters_share_the_room_in_kueues_order():
-    def asking(name, **more):
-        return [
-            cluster(group("a", 4), name=name),
-            *slices({"a": 0}, {"a": 4}, owner=("RayCluster", name), **more),
-        ]
+def asking(name, uid=None, **more):
+    old, new = slices({"a": 0}, {"a": 4}, owner=("RayCluster", name), **more)
+    return [cluster(group("a", 4), name=name), old, merged(new, {"metadata": {"uid": uid or f"{name}-new"}})]
 
-    policy = Policy().show(queue(a=3), asking("late", age=1), asking("early", age=9))
-    assert (policy.allowances("early"), policy.allowances("late")) == ({"a": 3}, {"a": 0})
-    policy = Policy().show(queue(a=3), asking("urgent", age=1, spec={"priority": 1}), asking("early", age=9))
-    assert (policy.allowances("urgent"), policy.allowances("early")) == ({"a": 3}, {"a": 0})
+
+def evicted(reason):
+    evicted = {"type": "Evicted", "status": "True", "reason": reason, "lastTransitionTime": format_time(T0)}
+    return {"conditions": [evicted, {"type": "QuotaReserved", "status": "False", "reason": "Pending"}]}
+
+
+# How the one that goes first asks, and how the other does.
+ORDERS = {
+    "the older": ({"age": 9}, {"age": 1}),
+    "the higher priority": ({"age": 1, "spec": {"priority": 1}}, {"age": 9}),
+    "within one second, the lower UID": ({"uid": "1"}, {"uid": "2"}),
+    "a timeout loses the place": ({"age": 1}, {"age": 9, "status": evicted("PodsReadyTimeout")}),
+    "so does an admission check": ({"age": 1}, {"age": 9, "status": evicted("AdmissionCheck")}),
+    "a preemption does not": ({"age": 9, "status": evicted("Preempted")}, {"age": 1}),
+}
+
+
+@pytest.mark.parametrize(("first", "other"), ORDERS.values(), ids=list(ORDERS))
+def test_two_clusters_share_the_room_in_kueues_order(first, other):
+    policy = Policy().show(queue(a=3), asking("loser", **other), asking("winner", **first))
+    assert (policy.allowances("winner"), policy.allowances("loser")) == ({"a": 3}, {"a": 0})
+
+
+# The nominal quota of the owner's queue and of a third one, and the gates of the owner and the borrower.
+LOANS = {
+    "whole": (4, 0, {}, {"a": 0}),
+    "trimmed": (3, 0, {"a": 3}, {"a": 0}),
+    "when both must borrow, priority decides": (1, 2, {"a": 0}, {"a": 3}),
+}
+
+
+@pytest.mark.parametrize(("own", "lent", "owner", "borrower"), LOANS.values(), ids=list(LOANS))
+def test_a_queues_own_quota_goes_to_it_before_a_borrower(own, lent, owner, borrower):
+    quotas = {"main": own, "poor": 0, "third": lent}
+    queues = [queue(name, a=amount, spec={"cohortName": "all"}) for name, amount in quotas.items()]
+    urgent = asking("borrower", queue="poor", age=9, spec={"priority": 1})
+    policy = Policy().show(*queues, urgent, asking("owner", age=1))
+    assert (policy.allowances("owner"), policy.allowances("borrower")) == (owner, borrower)
+
+
+def test_a_borrower_keeps_its_place_within_its_own_queue():
+    queues = [queue(name, a=2, spec={"cohortName": "all"}) for name in ("main", "other")]
+    small = workload("small", {"a": 1}, age=1)
+    elsewhere = workload("elsewhere", {"head": 1}, queue="other")
+    assert Policy().show(*queues, asking("ray", age=9), small, elsewhere).allowances() == {}
 
 
 def test_a_cluster_refused_as_a_whole_is_gated_and_takes_no_room():
@@ -229,15 +309,48 @@ def test_kueues_own_figure_for_a_pod_outlives_the_refusal():
     assert policy.show(roomy, cluster(group("a", 0)), slices({"a": 0})).wait(1).allowances() == {}
 
 
+def with_a_nic(objects):
+    """No queue covers it."""
+    for pod_set in (each["spec"]["podSets"][-1] for each in objects if each["kind"] == "Workload"):
+        pod_set["template"]["spec"]["containers"][0]["resources"]["requests"]["x.io/nic"] = 1
+    return objects
+
+
 def test_an_uncovered_resource_blocks_only_when_kueues_configuration_is_known():
-    waiting_pods = pod_workloads("a", waiting=4)
-    for each in waiting_pods[4:]:
-        each["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["resources"]["requests"][
-            "x.io/nic"
-        ] = 1
-    objects = queue(a=2), A4_PODS, waiting_pods
+    objects = queue(a=2), A4_PODS, with_a_nic(pod_workloads("a", waiting=4))
     assert Policy().show(*objects).allowances() == {"a": 2}
     assert Policy(KueueConfig(excluded_prefixes=("x.io/",))).show(*objects).allowances() == {"a": 2}
     blocked = Policy(KueueConfig()).show(*objects).wait(5)
     assert blocked.steps == []
     assert "x.io/nic" in blocked.notices[notices.MISCONFIGURED]
+
+
+def test_an_uncovered_resource_is_named_when_kueue_never_answers_what_fits():
+    unanswered = with_a_nic(slices({"a": 0}, {"a": 4}, verdict=None))
+    policy = Policy().show(queue(a=6), A4, unanswered, pods("a", 4, gated=True), asking("other", age=1))
+    assert (policy.wait(14).notices, policy.allowances("other")) == ({}, {"a": 2})
+    assert "x.io/nic" in policy.wait(4).notices[notices.MISCONFIGURED]
+    assert (policy.allowances(), policy.allowances("other")) == ({}, {})
+
+
+# Kueue has other reasons to say nothing, and may well exclude the resource.
+SILENCES = {
+    "no room": [queue(a=2)],
+    "a StrictFIFO head": [
+        queue(a=4, spec={"queueingStrategy": "StrictFIFO"}),
+        workload("head", {"a": 9}, verdict="no"),
+    ],
+}
+
+
+@pytest.mark.parametrize("objects", SILENCES.values(), ids=list(SILENCES))
+def test_an_uncovered_resource_is_not_blamed_for_every_silence(objects):
+    unanswered = with_a_nic(slices({"a": 0}, {"a": 4}, verdict=None))
+    assert not Policy().show(*objects, A4, unanswered, pods("a", 4, gated=True)).wait(50).notices
+
+
+def test_a_slice_pays_in_full_once_its_predecessor_is_deactivated():
+    old, new = slices({"a": 3}, {"a": 4})
+    other = asking("other", age=1)
+    policy = Policy().show(queue(a=6), A4, merged(old, {"spec": OFF}), new, other)
+    assert policy.allowances("other") == {"a": 2}

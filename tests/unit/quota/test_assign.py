@@ -4,8 +4,9 @@ from scalegate.model.pods import PodShape
 from scalegate.quota.assign import Ask, Request
 from scalegate.quota.ledger import Ledger, Rank
 from scalegate.sandbox.builders import cluster_queue, flavor, resource_group
+from tests.support.objects import view_of
 from tests.support.scenes import GPU
-from tests.support.scenes_unit import cohort, holder, queue, view_of
+from tests.support.scenes_unit import cohort, holder, queue
 
 FLAVORS = [flavor(name, name) for name in "xyz"]
 TWO_POOLS = queue("q", {"x": 4, "y": 4})

@@ -8,8 +8,8 @@ from scalegate.model.defaults import KueueConfig
 from scalegate.model.parsing import parse
 from scalegate.model.pods import PodShape
 from scalegate.quota.cost import pod_cost, reported_cost
+from tests.support.objects import view_of
 from tests.support.scenes import GPU, pod_spec
-from tests.support.scenes_unit import view_of
 
 RUNTIME = {"kind": "RuntimeClass", "metadata": {"name": "kata"}, "overhead": {"podFixed": {"cpu": "250m"}}}
 

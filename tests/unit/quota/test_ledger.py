@@ -4,11 +4,12 @@ import random
 import pytest
 
 from scalegate.quota.ledger import Ledger, Rank
+from tests.support.objects import view_of
 from tests.support.scenes import GPU
-from tests.support.scenes_unit import cohort, holder, queue, view_of
+from tests.support.scenes_unit import cohort, holder, queue
 
 SLOT = "x", GPU
-RANK = Rank(priority=5, created=100)
+RANK = Rank(priority=5, queued=100)
 
 
 def books(*objects):
