@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,8 @@ Warn = Callable[[str], object]
 ADDED = "scalegate.dev/added-by-enable"
 
 _V2_VARIABLE = "RAY_enable_autoscaler_v2"
+_TRUE = ("1", "true")  # Ray reads these in any case, KubeRay only as written
+_RELEASE = re.compile(r"\s*v?([0-9]{1,9})\.([0-9]{1,9})")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HEAD_POD = ("headGroupSpec", "template", "spec")
 
@@ -256,11 +259,14 @@ def _check_versions(obj: Object, warn: Warn) -> None:
     version = cluster["spec"]["autoscalerOptions"].get("version")
     field = field_name(obj, "autoscalerOptions.version")
     env = (dig(cluster["spec"], *_HEAD_POD, "containers") or [{}])[0].get("env") or []
-    variable = next((str(each.get("value")) for each in env if each.get("name") == _V2_VARIABLE), "")
+    entry = next((each for each in env if each.get("name") == _V2_VARIABLE), {})
+    variable = str(entry.get("value") or "")
     off = "selects autoscaler v1, so fallback and idle termination are off"
     if version == "v1":
         warn(f"{field} {off}; set it to v2")
-    elif variable.lower() in ("0", "false"):
+    elif entry and "valueFrom" not in entry and variable.lower() not in _TRUE:
         warn(f"the head's {_V2_VARIABLE} {off}; remove the variable")
-    if _field_priorities(obj) and not (cluster["spec"].get("rayVersion") and (version or variable)):
+    release = _RELEASE.match(str(cluster["spec"].get("rayVersion")))
+    is_recent = release and (int(release[1]), int(release[2])) >= (2, 56)
+    if _field_priorities(obj) and not (is_recent and (version == "v2" or variable in _TRUE)):
         warn(f"KubeRay accepts priority only with {field}: v2 and a rayVersion of 2.56 or later; set both")

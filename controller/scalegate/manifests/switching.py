@@ -98,7 +98,9 @@ def _warn_of_restart(manifest: Manifest, changed: Object, warn: Warn) -> None:
     if spec == as_cluster(manifest.obj)["spec"]:
         return
     strategy = dig(changed, "spec", "upgradeStrategy", "type")
-    if changed["kind"] == "RayService" and strategy != "None":
+    if changed["kind"] == "RayService" and strategy == "None":
+        warn(f"{manifest}: with upgradeStrategy None, a running RayService keeps its cluster as it is")
+    elif changed["kind"] == "RayService":
         warn(f"{manifest}: applying this rolls a running RayService onto a new cluster, which needs quota")
     elif strategy == "Recreate":
         warn(f"{manifest}: with upgradeStrategy Recreate, applying this recreates every running pod")

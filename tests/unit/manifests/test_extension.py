@@ -152,23 +152,36 @@ def test_refusals(obj, flags, kind, message):
     assert error.type is kind
 
 
-V1_HEAD = {
-    "template": {"spec": {"containers": [{"env": [{"name": "RAY_enable_autoscaler_v2", "value": "0"}]}]}}
-}
+def by_variable(**entry):
+    head = {"template": {"spec": {"containers": [{"env": [{"name": "RAY_enable_autoscaler_v2", **entry}]}]}}}
+    return ray_object(headGroupSpec=head, autoscalerOptions=None)
+
+
+V1, NO_PRIORITY = "selects autoscaler v1", "KubeRay accepts priority only"
 WARNED = {
-    "all is well": (ray_object(), None),
-    "v1": (with_options(version="v1"), "selects autoscaler v1"),
-    "v1 by variable": (ray_object(headGroupSpec=V1_HEAD, autoscalerOptions=None), "selects autoscaler v1"),
-    "priority without a version": (ray_object(autoscalerOptions=None), "KubeRay accepts priority only"),
-    "no priorities": (with_priorities(0, 0), "none is preferred"),
-    "unknown group": (with_priorities(1, 2, "spto=1"), "'spto', which is no worker group"),
-    "idle job": (ray_object("RayJob", annotations={names.IDLE_SECONDS: "600"}), "never ended"),
-    "bad idle setting": (ray_object(annotations={names.IDLE_SECONDS: "soon"}), "idle termination is off"),
+    "all is well": (ray_object(), []),
+    "v1": (with_options(version="v1"), [V1, NO_PRIORITY]),
+    "v1 by variable": (by_variable(value="0"), [V1, NO_PRIORITY]),
+    "a word that Ray takes for false": (by_variable(value="yes"), [V1, NO_PRIORITY]),
+    "an empty variable": (by_variable(), [V1, NO_PRIORITY]),
+    "v2 by variable": (by_variable(value="1"), []),
+    "true to Ray alone": (by_variable(value="True"), [NO_PRIORITY]),
+    "a variable set elsewhere": (by_variable(valueFrom={"configMapKeyRef": {}}), [NO_PRIORITY]),
+    "priority without a version": (ray_object(autoscalerOptions=None), [NO_PRIORITY]),
+    "priority without rayVersion": (ray_object(rayVersion=None), [NO_PRIORITY]),
+    "priority on an old Ray": (ray_object(rayVersion="2.9.0"), [NO_PRIORITY]),
+    "priority on a nightly": (ray_object(rayVersion="nightly"), [NO_PRIORITY]),
+    "priority on a later Ray": (ray_object(rayVersion="3.0.0.dev0"), []),
+    "no priorities": (with_priorities(0, 0), ["none is preferred"]),
+    "unknown group": (with_priorities(1, 2, "spto=1"), ["'spto', which is no worker group"]),
+    "idle job": (ray_object("RayJob", annotations={names.IDLE_SECONDS: "600"}), ["never ended"]),
+    "bad idle setting": (ray_object(annotations={names.IDLE_SECONDS: "soon"}), ["idle termination is off"]),
 }
 
 
-@pytest.mark.parametrize(("obj", "message"), WARNED.values(), ids=list(WARNED))
-def test_warnings(obj, message):
+@pytest.mark.parametrize(("obj", "messages"), WARNED.values(), ids=list(WARNED))
+def test_warnings(obj, messages):
     warnings = []
     enable(obj, warn=warnings.append)
-    assert [message in each for each in warnings] == ([True] if message else [])
+    for warning, message in zip(warnings, messages, strict=True):
+        assert message in warning

@@ -134,6 +134,14 @@ def test_the_command_keeps_warnings_out_of_its_output():
         assert warning in result.stderr
 
 
+def test_a_service_that_never_upgrades_is_said_to_keep_its_cluster():
+    service, warnings = ray_object("RayService"), []
+    service["spec"]["upgradeStrategy"] = {"type": "None"}
+    enabled(as_json(service), warnings.append)
+    assert "keeps its cluster as it is" in warnings[0]
+    assert not any("rolls" in each for each in warnings)
+
+
 @pytest.mark.parametrize("flag", ["--idle-termination=soon", "--idle-termination=-5m", "--idle-action=stop"])
 def test_the_command_rejects_a_bad_flag(flag):
     result = CliRunner().invoke(build_app("enable"), ["enable", "-f", str(SAMPLE), flag])
