@@ -259,7 +259,7 @@ def _check_versions(obj: Object, warn: Warn) -> None:
     version = cluster["spec"]["autoscalerOptions"].get("version")
     field = field_name(obj, "autoscalerOptions.version")
     env = (dig(cluster["spec"], *_HEAD_POD, "containers") or [{}])[0].get("env") or []
-    entry = next((each for each in env if each.get("name") == _V2_VARIABLE), {})
+    entry: Json = next((each for each in env if each.get("name") == _V2_VARIABLE), {})
     variable = str(entry.get("value") or "")
     off = "selects autoscaler v1, so fallback and idle termination are off"
     if version == "v1":
