@@ -84,11 +84,17 @@ class World:
 
     # Driving it
 
-    def restart(self):
+    def restart(self, **loop_options):
+        self._loop_options |= loop_options
         self.loop = Loop(NAME, "team", self, self.gcs, self, **self._loop_options)
 
+    def sync(self):
+        """Ray starts on every Running pod. `Gcs` would leave out those that it finds in workersToDelete."""
+        groups = [each | {"scaleStrategy": {}} for each in self.groups.values()]
+        self.gcs.sync({"spec": self.cluster["spec"] | {"workerGroupSpecs": groups}}, self.pods.values())
+
     def update(self):
-        self.gcs.sync(self.cluster, self.pods.values())
+        self.sync()
         self.loops += 1
         self.failed_loops += not self.loop.update()
 
@@ -144,7 +150,7 @@ class World:
 
     @property
     def ray(self):
-        self.gcs.sync(self.cluster, self.pods.values())
+        self.sync()
         return self.gcs.snapshot()
 
     @property

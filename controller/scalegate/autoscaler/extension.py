@@ -40,7 +40,9 @@ class Extension:
             # Imported here, since a Ray that lacks one of its names must leave idle reporting alone.
             from scalegate.autoscaler.seams import fallback
 
-            self._fallback = fallback.Fallback(autoscaler, name, self._lookout, clock, self._warnings)
+            self._fallback = fallback.Fallback(
+                autoscaler, name, self._tap, self._lookout, clock, self._warnings
+            )
         except Exception as error:
             self._why_not = f"off: Ray {loop.ray_version()} is not supported ({describe(error)})"
             self._warnings.once("seams", f"fallback is {self._why_not}; use Ray 2.56 to 2.61")

@@ -42,10 +42,11 @@ class Sidecar:
             return Extension(autoscaler, self._name, self._api, report)
         return None
 
-    def notice_v1(self, gcs_address: str) -> None:
+    def notice_v1(self, gcs_address: str, config_reader: Any) -> None:
         self._warnings.once("v1", f"fallback is {V1}; set spec.autoscalerOptions.version to v2")
         with self._warnings.contained("reporting the cluster's status"):
-            Reporter(gcs_address, self._annotate, v2=False).report(self._api.get(self._path), V1, None)
+            reporter = Reporter(gcs_address, self._annotate, v2=False)
+            loop.on_each_read(config_reader, lambda cluster: reporter.report(cluster, V1))
 
     def _annotate(self, body: Any) -> object:
         return self._api.patch(self._path, body, MERGE_PATCH)

@@ -257,7 +257,7 @@ class TestFaults:
         from ray.exceptions import AuthenticationError
 
         world, reports = two_groups(), []
-        world.gcs.sync(world.cluster, world.pods.values())
+        world.sync()
         autoscaler = build_autoscaler(NAME, "team", world, world.gcs)
         extension = Extension(autoscaler, NAME, world, lambda *report: reports.append(report), world)
         extension.update()
@@ -321,12 +321,79 @@ class TestInterruptedWithdrawal:
         world.run(20)
         assert world.replicas == {}  # Ray manages them again
 
+    def test_pods_admitted_before_the_request_is_sent_are_left_out_of_it(self, elastic, monkeypatch):
+        world, withdrawals = refused(elastic=elastic), decision.withdrawals
+
+        def slowly(*arguments, **facts):
+            world.quota["reserved"] = 4
+            world.sleep(1)
+            return withdrawals(*arguments, **facts)
+
+        with monkeypatch.context() as patched:
+            patched.setattr(decision, "withdrawals", slowly)
+            world.update()
+        world.run(15)
+        assert (world.placed, world.deleted, world.failed_loops) == ({"reserved": 4}, [], 0)
+        assert world.replicas["reserved"] == 4
+
+    @pytest.mark.parametrize("first_try", [World.update, update_without_writes], ids=["at once", "retried"])
+    def test_pods_admitted_while_kuberay_is_behind_are_taken_back(self, elastic, first_try):
+        world = refused(elastic=elastic)
+        world.actors.remove(world.kuberay)
+        world.update()
+        assert world.replicas == {"reserved": 2, "spot": 2}
+        world.quota["reserved"] = 4
+        for pod in world.pods_of("reserved"):
+            pod["spec"]["schedulingGates"] = []
+        world.sleep(1)
+        first_try(world)
+        world.run(5)
+        world.actors.insert(0, world.kuberay)
+        world.run(15)
+        assert (world.placed, world.deleted, world.failed_loops) == ({"reserved": 4}, [], 0)
+        assert world.replicas["reserved"] == 4
+        world.cluster["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 1
+        world.gcs.set_actors(0)
+        world.run(20)
+        assert (world.replicas, world.ray.nodes) == ({}, {})  # Ray manages them again
+
     def test_a_launch_right_after_a_withdrawal_waits_for_kuberay(self, elastic):
         world = refused(elastic=elastic)
         world.update()
         world.gcs.set_actors(5)
         world.update()
         assert world.replicas == {"reserved": 2, "spot": 3}
+
+
+class TestHalfAdmittedReplica:
+    """KubeRay deletes all hosts of a replica when workersToDelete names one."""
+
+    @pytest.fixture
+    def world(self):
+        world = World(group("pairs", priority=10, numOfHosts=2), quota={"pairs": 1}, elastic=False)
+        world.gcs.set_actors(2)
+        return world
+
+    @pytest.mark.parametrize("withdraw", [World.update, update_without_writes], ids=["sent", "failed"])
+    def test_a_host_that_starts_work_after_its_withdrawal_keeps_it(self, world, withdraw):
+        world.actors.remove(world.kubelet)
+        world.update()
+        world.sleep(0.1)
+        world.actors.remove(world.kuberay)
+        withdraw(world)
+        assert world.replicas == ({} if withdraw is World.update else {"pairs": 1})
+        world.kubelet()
+        world.run(5)
+        world.actors.insert(0, world.kuberay)
+        world.run(15)
+        assert (world.placed, world.replicas, world.deleted) == ({"pairs": 1}, {"pairs": 1}, [])
+
+    def test_rays_timeout_for_the_held_host_does_not_end_the_one_with_work(self, world):
+        world.run(15)
+        assert (world.placed, world.held) == ({"pairs": 1}, {"pairs": 1})
+        world.restart(allocate_timeout=0)
+        world.run(30)
+        assert (world.ray.lost, world.deleted, world.failed_loops) == (0, [], 0)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -328,11 +328,16 @@ class TestGangs:
         assert world.placed == world.ray.nodes == {"reserved": 1}
         assert world.held == {"reserved": 4}
 
-    def test_in_pod_mode_the_part_that_kueue_admitted_waits_for_the_rest(self, make):
-        world = make(RESERVED, quota={"reserved": 2}, elastic=False, options={"idleTimeoutSeconds": 1})
+    @pytest.mark.parametrize("extension", [True, False], ids=["extended", "stock"])
+    def test_in_pod_mode_the_part_that_kueue_admitted_waits_past_the_idle_timeout(self, make, extension):
+        options = {"idleTimeoutSeconds": 1}
+        world = make(RESERVED, quota={"reserved": 2}, elastic=False, options=options, extension=extension)
         world.gcs.set_placement_group([ONE_CPU] * 4)
         world.run(30)
-        assert (world.held, world.deleted) == ({"reserved": 2}, [])
+        assert (world.ray.nodes, world.held, world.deleted) == ({"reserved": 2}, {"reserved": 2}, [])
+        world.gcs.set_placement_group([])
+        world.run(40)
+        assert world.replicas == {}
 
     def test_its_pods_go_when_it_is_removed(self, make):
         world = make(RESERVED, quota={"reserved": 2})
@@ -403,6 +408,25 @@ class TestMultiHost:
 
     def test_one_actor_opens_a_whole_replica_of_the_preferred_group(self, make):
         assert running(make(self.PAIRS, SPOT), 1).ray.nodes == {"pairs": 2}
+
+    @pytest.mark.parametrize(
+        ("hosts", "actors", "mode"), [(4, 12, "Default"), (16, 32, "Default"), (2, 4, "Conservative")]
+    )
+    def test_rays_limit_on_launches_splits_no_replica(self, make, hosts, actors, mode):
+        world = make(group("slices", numOfHosts=hosts), options={"upscalingMode": mode})
+        world.gcs.set_actors(actors)
+        world.run(15)
+        assert (world.placed, world.replicas) == ({"slices": actors}, {"slices": actors // hosts})
+
+    def test_a_gate_strands_no_host_that_was_requested_without_its_replica(self, make, elastic):
+        first = group("first", priority=20, maxReplicas=7)  # leaves three of Ray's ten launches
+        world = make(first, self.PAIRS, SPOT, quota={"pairs": 0}, elastic=elastic)
+        world.gcs.set_actors(11)
+        world.run(15)
+        assert world.placed == world.replicas == {"first": 7, "spot": 4}
+        world.quota["pairs"] = 2
+        world.sleep(1)
+        assert running(world, 12).placed == {"first": 7, "spot": 4, "pairs": 1}
 
     def test_an_odd_rest_gets_a_whole_replica_whose_idle_host_does_not_end_the_busy_one(self, make):
         options = {"idleTimeoutSeconds": 1}

@@ -52,7 +52,7 @@ def start(monkeypatch, sidecar):
 def test_rays_monitor_runs_the_extension_and_wakes_for_a_gate(world, monkeypatch):
     extension = main.Extension
     monkeypatch.setattr(main, "Extension", lambda *arguments: extension(*arguments, clock=world))
-    world.gcs.sync(world.cluster, world.pods.values())
+    world.sync()
     world.gcs.set_actors(4)
 
     def reported(*_):
@@ -77,11 +77,26 @@ def test_rays_monitor_runs_the_extension_and_wakes_for_a_gate(world, monkeypatch
     assert node_provider.KUBERAY_REQUEST_TIMEOUT_S == 60
 
 
-def test_autoscaler_v1_runs_as_it_is_with_one_warning(world, monkeypatch, caplog):
-    assert start(monkeypatch, lambda: run_autoscaler.Monitor(address="127.0.0.1:6379")) == "v1"
+def test_autoscaler_v1_runs_as_it_is_with_one_warning_and_another_for_a_later_idle_setting(
+    world, monkeypatch, caplog
+):
+    def warnings():
+        return [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+
+    world.requests.clear()
+    config = run_autoscaler.AutoscalingConfigProducer(NAME, "team")  # v1 calls it once a loop
+    arguments = {"address": "127.0.0.1:6379", "autoscaling_config": config}
+    assert start(monkeypatch, lambda: run_autoscaler.Monitor(**arguments)) == "v1"
+    assert config()["cluster_name"] == NAME
     assert [status.fallback for status in world.written] == [main.V1]
-    (warning,) = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+    (warning,) = warnings()
     assert "spec.autoscalerOptions.version" in warning
+
+    world.annotate(names.IDLE_SECONDS, "300")
+    config(), config()
+    _, warning = warnings()
+    assert "idle termination needs autoscaler v2" in warning
+    assert len(world.requests) == 3  # Ray's own
 
 
 def test_a_ray_whose_monitor_has_changed_still_starts(world, monkeypatch, caplog):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from scalegate.autoscaler.idle.records import DRAINING, IDLE, RUNNING, Actor, Load, Node, Tables
+from scalegate.autoscaler.pods import hosts
 from scalegate.contract.fields import Json, worker_groups
 
 # Detached actors that Ray's libraries leave behind for good, as (namespace, name). Any other actor is work.
@@ -141,7 +142,7 @@ def _surplus(cluster: Json, load: Load, held: list[Node]) -> Iterator[str]:
         name = group["groupName"]
         allowed = max(group.get("minReplicas") or 0, kept[name])
         wanted = 0 if group.get("suspend") else group.get("replicas") or 0
-        if wanted > allowed or live[name] > allowed * (group.get("numOfHosts") or 1):
+        if wanted > allowed or live[name] > allowed * hosts(group):
             yield f"worker group {_quoted(name)} is above minReplicas"
     yield from (f"{_node_name(node)} is draining" for node in load.nodes if node.status == DRAINING)
 

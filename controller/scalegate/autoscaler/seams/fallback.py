@@ -9,7 +9,8 @@ from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.lookout import Lookout
 from scalegate.autoscaler.observer import Observer
-from scalegate.autoscaler.seams import placement
+from scalegate.autoscaler.seams import placement, rationing
+from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.autoscaler.seams.provider import Provider
 from scalegate.autoscaler.seams.scheduler import Scheduler
 
@@ -25,14 +26,15 @@ class Fallback:
     """Raises on a Ray without the seams, and has then changed nothing."""
 
     def __init__(
-        self, autoscaler: Any, name: str, lookout: Lookout, clock: Clock, warnings: Warnings
+        self, autoscaler: Any, name: str, tap: StateTap, lookout: Lookout, clock: Clock, warnings: Warnings
     ) -> None:
         if missing := _REQUEST_FIELDS - {each.name for each in fields(SchedulingRequest)}:
             raise AttributeError(f"SchedulingRequest has no {', '.join(sorted(missing))}")
-        self._provider = Provider(autoscaler._cloud_instance_provider, name, lookout, clock, warnings)
+        self._provider = Provider(autoscaler._cloud_instance_provider, name, tap, lookout, clock, warnings)
         observer = Observer(clock, warnings)
         self._scheduler = Scheduler(autoscaler._scheduler, self._provider, observer, lookout, warnings)
         placement.install()
+        rationing.install()
         self._provider.install()
         autoscaler._scheduler = self._scheduler
 
@@ -41,4 +43,5 @@ class Fallback:
         return self._scheduler.state
 
     def end_loop(self) -> None:
+        rationing.hosts.set(None)
         self._provider.flush()

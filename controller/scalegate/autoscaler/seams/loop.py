@@ -61,8 +61,8 @@ def on_v2(extend: Callable[[Any, str], Loop | None]) -> None:
     monitor.Autoscaler = build
 
 
-def on_v1(notice: Callable[[str], None]) -> None:
-    """Calls `notice` with the address of GCS if the cluster turns out to run autoscaler v1."""
+def on_v1(notice: Callable[[str, Any], None]) -> None:
+    """Calls `notice` with the address of GCS and Ray's config reader if the cluster runs autoscaler v1."""
     from ray.autoscaler._private.kuberay import run_autoscaler
 
     stock = getattr(run_autoscaler, "Monitor", None)
@@ -70,10 +70,22 @@ def on_v1(notice: Callable[[str], None]) -> None:
         return
 
     def build(*args: Any, **kwargs: Any) -> Any:
-        notice(kwargs.get("address", ""))
+        notice(kwargs.get("address", ""), kwargs.get("autoscaling_config"))
         return stock(*args, **kwargs)
 
     run_autoscaler.Monitor = build
+
+
+def on_each_read(config_reader: Any, see: Callable[[Json], None]) -> None:
+    """Calls `see` with every RayCluster that the reader fetches, which is one a loop."""
+    fetch = config_reader._fetch_ray_cr_from_k8s_with_retries
+
+    def fetch_and_show() -> Any:
+        cluster = fetch()
+        see(cluster)
+        return cluster
+
+    config_reader._fetch_ray_cr_from_k8s_with_retries = fetch_and_show
 
 
 def cluster_just_read(autoscaler: Any) -> Json | None:
@@ -81,7 +93,7 @@ def cluster_just_read(autoscaler: Any) -> Json | None:
 
 
 class StateTap:
-    """Keeps the resource state that an autoscaler fetches, so that idle reporting need not ask GCS again."""
+    """Keeps the resource state that an autoscaler fetches, so that the extension need not ask GCS again."""
 
     def __init__(self, autoscaler: Any) -> None:
         self._reply: bytes | None = None
@@ -98,12 +110,21 @@ class StateTap:
 
     def take(self) -> Any:
         """The state fetched since the last call, or None."""
-        from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
-
         reply, self._reply = self._reply, None
-        return (
-            None if reply is None else GetClusterResourceStateReply.FromString(reply).cluster_resource_state
-        )
+        return None if reply is None else _resource_state(reply)
+
+    def pods_with_ray(self) -> set[str]:
+        """Those with a live node in the state that has yet to be taken."""
+        from ray.core.generated.autoscaler_pb2 import NodeStatus
+
+        nodes = _resource_state(self._reply or b"").node_states
+        return {node.instance_id for node in nodes if node.status != NodeStatus.DEAD}
+
+
+def _resource_state(reply: bytes) -> Any:
+    from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
+
+    return GetClusterResourceStateReply.FromString(reply).cluster_resource_state
 
 
 class ImpatientApi:

@@ -1,9 +1,10 @@
-"""Ray's KubeRay provider, made to withdraw and launch in one request.
+"""Ray's KubeRay provider, made to withdraw and launch in one request, and to spare pods that start meanwhile.
 
 It refuses every request while a `workersToDelete` entry still has its pod, so a launch that followed the
 withdrawal would have to wait. Kueue would meanwhile admit the trimmed half of a gang without the other.
 """
 
+import logging
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,19 +13,25 @@ from scalegate.autoscaler.api import ProviderApi
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.lookout import Lookout
-from scalegate.autoscaler.pods import pods_path, worker_pods, workers_to_delete
-from scalegate.contract.fields import worker_groups
+from scalegate.autoscaler.pods import hosts, pods_path, worker_pods, workers_to_delete
+from scalegate.autoscaler.seams.loop import StateTap
+from scalegate.contract.fields import Json, worker_groups
+
+log = logging.getLogger(__name__)
 
 _DELETION_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 class Provider:
-    def __init__(self, stock: Any, name: str, lookout: Lookout, clock: Clock, warnings: Warnings) -> None:
+    def __init__(
+        self, stock: Any, name: str, tap: StateTap, lookout: Lookout, clock: Clock, warnings: Warnings
+    ) -> None:
         self.api = ProviderApi(stock._k8s_api_client, name, warnings)
         self._stock = stock
         self._launch, self._terminate, self._list = stock.launch, stock.terminate, stock.get_non_terminated
         self._plan = stock._initialize_scale_request
         self._name = name
+        self._tap = tap
         self._lookout = lookout
         self._clock = clock
         self._warnings = warnings
@@ -52,8 +59,13 @@ class Provider:
         self._lookout.launched(shape)
 
     def _plan_with_withdrawals(self, to_launch: Mapping[str, int], to_delete_instances: list[str]) -> Any:
-        pods = dict.fromkeys([*to_delete_instances, *(self._deferred or [])])
-        return self._plan(to_launch=to_launch, to_delete_instances=list(pods))
+        pods = list(dict.fromkeys([*to_delete_instances, *(self._deferred or [])]))
+        while True:
+            plan = self._plan(to_launch=to_launch, to_delete_instances=pods)  # lists the pods anew
+            spared = self._overtaken()
+            if spared.isdisjoint(pods):
+                return plan
+            pods = [name for name in pods if name not in spared]
 
     def terminate(self, ids: Sequence[str], request_id: str) -> None:
         if self._deferred is not None:
@@ -66,32 +78,54 @@ class Provider:
         """Ends the loop, with the deletions that no launch has taken along."""
         ids, self._deferred = self._deferred, None
         if ids:
-            self.terminate(list(dict.fromkeys(ids)), str(uuid.uuid4()))
+            self.terminate(ids, str(uuid.uuid4()))
 
     def instances(self) -> Any:
+        """Ray's list of pods, without those that it must stop trying to delete.
+
+        Left out of one list they count as deleted, and the next loop adopts them as new instances.
+        """
         instances = self._list()
-        with self._warnings.contained("checking on withdrawn pods"):
-            for name in self._reprieved():
-                instances.pop(name, None)
+        with self._warnings.contained("taking back a withdrawal"):
+            spared = self._overtaken()
+            self._take_back(spared)
+            instances = {name: each for name, each in instances.items() if name not in spared}
+            self._withdrawn = {replica for replica in self._withdrawn if replica & instances.keys()}
         return instances
 
-    def _reprieved(self) -> frozenset[str]:
-        """Replicas that Kueue admitted after their withdrawal had failed to reach the API server.
-
-        Ray would try again and again to delete them, work or not. Left out of one list they count as
-        deleted, and the next loop adopts them as new instances.
-        """
+    def _overtaken(self) -> set[str]:
+        """The withdrawn pods of replicas that Kueue has admitted since, or that have a host running Ray."""
+        spared: set[str] = set()
         if not self._withdrawn:
-            return frozenset()
-        pods, listed = worker_pods(self.api.pod_list), self._listed()
-        alive = [replica for replica in self._withdrawn if replica & pods.keys()]
-        admitted = [
-            replica
-            for replica in alive
-            if not replica & listed and not any(pods[name].gates for name in replica & pods.keys())
-        ]
-        self._withdrawn = set(alive).difference(admitted)
-        return frozenset().union(*admitted)
+            return spared
+        with self._warnings.contained("checking on withdrawn pods"):
+            pods = worker_pods(self.api.pod_list)
+            live = self._tap.pods_with_ray() & pods.keys()
+            # KubeRay deletes all hosts of a replica when one is named.
+            shared = {pods[name].replica for name in live} - {""}
+            live |= {name for name, pod in pods.items() if pod.replica in shared}
+            for replica in self._withdrawn:
+                if replica <= pods.keys() and (replica & live or not any(pods[n].gates for n in replica)):
+                    spared |= replica
+        return spared
+
+    def _take_back(self, pods: set[str]) -> None:
+        """Out of workersToDelete. KubeRay deletes what that names however late, and whatever runs there."""
+        operations: list[Json] = []
+        for index, group in enumerate(worker_groups(self.api.cluster)):
+            listed = workers_to_delete(group)
+            if back := len(pods.intersection(listed)):
+                path = f"/spec/workerGroupSpecs/{index}"
+                replicas = min(group["replicas"] + back // hosts(group), group["maxReplicas"])
+                strategy = {"workersToDelete": [name for name in listed if name not in pods]}
+                operations += [
+                    {"op": "replace", "path": f"{path}/replicas", "value": replicas},
+                    {"op": "replace", "path": f"{path}/scaleStrategy", "value": strategy},
+                ]
+        if operations:
+            self.api.patch(f"rayclusters/{self._name}", operations)
+            names = ", ".join(sorted(pods))
+            log.info("scalegate: keeping %s, admitted or started before KubeRay had deleted them", names)
 
     def _listed(self) -> set[str]:
         return {name for group in worker_groups(self.api.cluster) for name in workers_to_delete(group)}

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,12 @@ from ray.core.generated.instance_manager_pb2 import Instance as RayInstance
 from ray.core.generated.instance_manager_pb2 import TerminationRequest
 
 from scalegate.autoscaler import decision
-from scalegate.autoscaler.decision import Cap, Stage, Withdrawal
+from scalegate.autoscaler.decision import Cap, Group, Stage, Withdrawal
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.lookout import Lookout
 from scalegate.autoscaler.observer import Instance, Observer
-from scalegate.autoscaler.pods import worker_pods
+from scalegate.autoscaler.pods import Pod, worker_pods
+from scalegate.autoscaler.seams import rationing
 from scalegate.autoscaler.seams.capped import schedule_capped
 from scalegate.autoscaler.seams.placement import place
 from scalegate.autoscaler.seams.provider import Provider
@@ -66,7 +67,8 @@ class Scheduler:
 
     def _schedule(self, request: Any) -> Any:
         api = self._provider.api
-        scene = self._observer.observe(api.cluster, worker_pods(api.pod_list), _instances(request))
+        pods = worker_pods(api.pod_list)
+        scene = self._observer.observe(api.cluster, pods, _instances(request))
         caps = [decision.cap(group) for group in scene.groups]
         withdrawn = []
         if any(
@@ -89,6 +91,8 @@ class Scheduler:
             for each in withdrawn
             if any(one.stage is Stage.HELD for one in each.now)
         )
+        self._provider.withdrawing([name] for name in _timed_out_beside_work(request, pods, scene.groups))
+        rationing.hosts.set({group.name: group.hosts for group in scene.groups})
         return replace(reply, to_terminate=[*reply.to_terminate, *ended])
 
     def _announce(self, reply: Any, withdrawn: Sequence[Withdrawal]) -> None:
@@ -120,6 +124,16 @@ def _keep_replicas_whole(reply: Any, request: Any, caps: Sequence[Cap]) -> None:
         for each in reply.to_terminate
         if each.cause != TerminationRequest.Cause.IDLE or each.instance_id not in working
     ]
+
+
+def _timed_out_beside_work(request: Any, pods: Mapping[str, Pod], groups: Sequence[Group]) -> Iterator[str]:
+    """Held hosts that Ray has given up on, in replicas with work. Once told, the provider spares them."""
+    busy = {one.replica for group in groups for one in group.workers if one.stage is Stage.BUSY} - {""}
+    for each in request.current_instances:
+        record = each.im_instance
+        pod = pods.get(record.cloud_instance_id)
+        if record.status == RayInstance.ALLOCATION_TIMEOUT and pod and pod.gates and pod.replica in busy:
+            yield record.cloud_instance_id
 
 
 def _instances(request: Any) -> Iterator[Instance]:

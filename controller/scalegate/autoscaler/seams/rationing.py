@@ -1,0 +1,35 @@
+"""Ray's limit on launches in one loop, kept from splitting a multi-host replica.
+
+Ray's provider divides each request by the hosts of a replica and drops the rest. Those instances then stay
+REQUESTED, with demand counted on them, until they time out. The reconciler's steps are static methods, so one
+is wrapped in place. Without `hosts` it behaves as before.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from ray.autoscaler.v2.instance_manager.reconciler import Reconciler
+
+from scalegate.autoscaler.faults import Warnings
+
+# Of one replica, by group. Set from the scheduler's reply until the end of that loop.
+hosts: ContextVar[Mapping[str, int] | None] = ContextVar("hosts", default=None)
+
+
+@cache
+def install() -> None:
+    compute_to_launch, warnings = Reconciler._compute_to_launch, Warnings()
+
+    def whole(*args: Any, **kwargs: Any) -> Any:
+        to_launch = compute_to_launch(*args, **kwargs)
+        with warnings.contained("launching whole replicas"):
+            for group, size in (hosts.get() or {}).items():
+                if (chosen := to_launch.get(group)) and (missing := -len(chosen) % size):
+                    queued = args[-5]  # after Ray 2.56 another argument comes before it
+                    rest = [each for each in queued if each.instance_type == group and each not in chosen]
+                    chosen.extend(rest[:missing])
+        return to_launch
+
+    Reconciler._compute_to_launch = staticmethod(whole)
