@@ -26,6 +26,27 @@ def _status(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
 
 
+async def run_as_group(argv: Sequence[str], env: Mapping[str, str], streams: Sequence[int]) -> int:
+    """Cancelling kills the command with its children."""
+    stdin, stdout, stderr = streams
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_exec(
+            *argv, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+        )
+    )
+    try:
+        # The command runs before its start returns, and asyncio would then kill only its first process.
+        return _status(await (await asyncio.shield(starting)).wait())
+    except asyncio.CancelledError:
+        starting.add_done_callback(_kill_group)
+        raise
+
+
+def _kill_group(started: asyncio.Task[asyncio.subprocess.Process]) -> None:
+    with contextlib.suppress(OSError):  # it has ended, or never began
+        os.killpg(started.result().pid, signal.SIGKILL)
+
+
 @dataclass
 class Process:
     argv: Sequence[str]
@@ -107,17 +128,5 @@ class Process:
             if not self.running:
                 raise UserError(f"{self.argv[0]} is not running; read {self.log}")
             await asyncio.sleep(0.02)
-        process = await asyncio.create_subprocess_exec(
-            *("nsenter", f"--target={first}", "--net", "--uts", "--mount", "--pid", "--wd", "--", *argv),
-            env=self.env,
-            stdin=streams[0],
-            stdout=streams[1],
-            stderr=streams[2],
-            start_new_session=True,
-        )
-        try:
-            return _status(await process.wait())
-        except asyncio.CancelledError:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
+        enter = "nsenter", f"--target={first}", "--net", "--uts", "--mount", "--pid", "--wd", "--"
+        return await run_as_group([*enter, *argv], self.env, streams)
