@@ -33,12 +33,12 @@ def start(scene, tmp_path):
     kubeconfig = scene.backend.kubeconfig
     context = yaml.safe_load(kubeconfig.read_text())["current-context"]
 
-    def start(cluster, *steps):
+    def start(cluster, *steps, **more):
         cluster["metadata"]["namespace"] = scene.namespace
         listed = {"apiVersion": "v1", "kind": "List", "items": [*dump(scene), cluster]}
         (tmp_path / "live.json").write_text(json.dumps(listed))
         scenario = {"apiVersion": "scalegate.dev/v1", "kind": "Scenario", "manifests": "live.json"}
-        scenario |= {"timers": {"autoscalerInterval": "1s"}, "steps": steps}
+        scenario |= {"timers": {"autoscalerInterval": "1s"}, "steps": steps, **more}
         (tmp_path / "s.json").write_text(json.dumps(scenario))
         flags = [f"--kubeconfig={kubeconfig}", f"--context={context}", f"--out={tmp_path}"]
         argv = [sys.executable, "-m", "scalegate.cli", "experiment", tmp_path / "s.json", *flags]
@@ -79,6 +79,20 @@ def test_it_plays_on_copies_and_leaves_the_real_queues_alone(scene, start, tmp_p
     assert {each["metadata"]["uid"]: each["metadata"]["generation"] for each in dump(scene)} == before
     assert scene.reservation() == {"reserved": 2}
     assert_cleaned_up(scene.client, selector)
+
+
+def test_stock_ray_falls_back_only_after_its_allocate_timeout(scene, start, tmp_path):
+    cluster = scene.ray_cluster(Group("reserved", priority=10), Group("spot", priority=1))
+    stock = {"name": "stock", "scalegate": False}
+    # Longer than the quiet time that ends a step, so the step has to wait for it.
+    tuned = {"name": "tuned", "scalegate": False, "allocateTimeout": "10s"}
+    process, _ = start(cluster, {"demand": {"count": 4}}, variants=[stock, tuned])
+    _, errors = process.communicate()
+
+    assert process.returncode == 0, errors
+    variants = json.loads((tmp_path / "result.json").read_text())["variants"]
+    ends = [each["outcomes"][0]["clusters"]["ray"] for each in variants]
+    assert [(each["groups"]["spot"]["running"], each["waiting"]) for each in ends] == [(0, 4), (4, 0)]
 
 
 def test_ctrl_c_cleans_up(scene, start):
