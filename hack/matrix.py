@@ -21,6 +21,7 @@ LOCK = ROOT / "requirements.lock"
 RAY = "2.56.0"
 
 _GATING = "tests/integration/test_gating.py"
+_AGREEMENT = "tests/integration/test_agreement.py"
 _RULES = "tests/integration/test_agreement_rules.py"
 _STORY = "tests/e2e/test_story.py::test_work_falls_back_and_returns"
 _FIELD = "tests/e2e/test_field_cases.py"
@@ -53,8 +54,7 @@ COMBINATIONS = {
         crds="patched",
         tests=(
             f"{_STORY}[elastic]",
-            # Not with detailed reasons: its probe Workloads can stay without the verdict that it waits for.
-            "tests/integration/test_agreement.py",
+            _AGREEMENT,
             f"{_RULES}::test_a_slice",
             f"{_FIELD}::test_a_placement_group_spreads_over_the_allowance_and_the_next_group[elastic]",
             f"{_FIELD}::test_request_resources_is_filled_up_to_the_caps[elastic]",
@@ -69,6 +69,8 @@ COMBINATIONS = {
         crds="stock",
         tests=(
             f"{_STORY}[pod]",
+            _AGREEMENT,
+            f"{_RULES}::test_a_resource_without_quota_is_named_whether_or_not_kueue_answers",
             f"{_RULES}::test_room_is_an_upper_bound_on_preemption",
             f"{_GATING}::test_behind_a_strict_fifo_head_only_a_group_without_room_is_gated",
             f"{_GATING}::test_a_cluster_refused_as_a_whole_is_gated_until_it_starts",

@@ -6,7 +6,7 @@ from scalegate.kube import kinds
 from scalegate.model.workloads import parse_workload
 from scalegate.policy.verdict import Verdict, read_verdict
 from scalegate.sandbox.view import is_true
-from tests.support.scenes import MAIN, pod_spec, workload
+from tests.support.scenes import GPU, MAIN, pod_spec, workload
 from tests.support.scenes_trial import Bench, is_admitted
 
 
@@ -72,6 +72,42 @@ def test_a_first_admission(bench, pod_sets, fits):
     first = workload("first", MAIN, pod_sets)
     assert bench.predicts_fit(first) == fits
     assert is_admitted(*bench.judge(first)) == fits
+
+
+def test_deactivation_frees_the_quota_before_the_admission_is_gone(bench):
+    bench.cpu_queue({"x": 4})
+    bench.admit(workload("holder", MAIN, {"main": (4, pod())}))
+    successor = workload("successor", MAIN, {"main": (4, pod())})
+    assert not bench.predicts_fit(successor)
+    bench.patch(kinds.WORKLOAD, "holder", {"spec": {"active": False}})
+    bench.wait_for(lambda: bench.predicts_fit(successor), "room")  # the queue's status lags
+    bench.admit(successor)
+    assert bench.get(kinds.WORKLOAD, "holder")["status"]["admission"]
+
+
+def test_freed_quota_goes_to_its_own_queue_before_a_borrower_of_higher_priority(bench):
+    bench.cpu_queue({"x": 4}, cohort="team")
+    bench.cpu_queue({"x": 0}, "poor", cohort="team")
+    everything = {"main": (4, pod())}
+    bench.admit(workload("holder", MAIN, everything))
+    bench.judge(workload("borrower", "poor", everything, priority=9))
+    bench.judge(workload("owner", MAIN, everything))
+    bench.delete(kinds.WORKLOAD, "holder")
+    admitted = bench.wait_for(lambda: [*filter(is_admitted, bench.workloads())], "an admission")
+    assert [each["metadata"]["name"] for each in admitted] == ["owner"]
+
+
+def test_a_resource_without_quota_is_named_whether_or_not_kueue_answers(bench):
+    bench.cpu_queue({"x": 4})
+    spec = pod_spec({"memory": "1Gi", GPU: 1})  # Kueue weighs memory first
+    spec["containers"][0]["resources"]["limits"] = {GPU: 1}
+    bench.apply(workload("uncovered", MAIN, {"main": (1, spec)}))
+    bench.answer(bench.hopeless(MAIN))
+    bench.view = bench.read()
+    weighed = bench.get(kinds.WORKLOAD, "uncovered")
+    claim = bench.claim(weighed)
+    assert not is_admitted(weighed)
+    assert GPU in (claim.cause or claim.suspicion).note
 
 
 OWN = {"withinClusterQueue": "LowerPriority"}

@@ -103,7 +103,7 @@ class Bench(Scene):
             last = self.answer(successor)
         if is_admitted(last) or len(last["spec"]["podSets"]) == 1:
             return [*answers, last]
-        barrier = self._hopeless(last["spec"]["queueName"])
+        barrier = self.hopeless(last["spec"]["queueName"])
         answers.append(self._final(names[-1], barrier))
         self.delete(kinds.WORKLOAD, barrier)
         return answers
@@ -115,7 +115,7 @@ class Bench(Scene):
             return self.get(kinds.WORKLOAD, name)
         self.cpu_queue({"clock": 0}, "clock")
         for _ in range(_ATTEMPTS):
-            self.answer(self._hopeless("clock"))  # each cycle tries the head of every queue
+            self.answer(self.hopeless("clock"))  # each cycle tries the head of every queue
             if self._answered(successor):
                 return self.get(kinds.WORKLOAD, name)
         obj = self.get(kinds.WORKLOAD, name)
@@ -123,9 +123,12 @@ class Bench(Scene):
         self.went_round = True
         return obj
 
-    def _hopeless(self, queue):
+    def hopeless(self, queue):
+        """Asks for too much CPU. With detailed reasons, an uncovered resource may get no verdict at all."""
         number = next(self._numbers)  # as a count too: Kueue passes over a shape that it has just refused
-        pod_sets = {"main": (number, pod_spec({"example.com/nowhere": 1}))}
+        spec = pod_spec({"cpu": "1M"})
+        spec["containers"][0]["resources"]["limits"] = {"cpu": "1M"}  # or a LimitRange sets a lower one
+        pod_sets = {"main": (number, spec)}
         return self.apply(workload(f"hopeless{number}", queue, pod_sets, priority=-1000))["metadata"]["name"]
 
     def _answered(self, name):
