@@ -1,6 +1,7 @@
 """`scalegate run` as an admin meets it: scope, dry run, rights, and the idle mark alone."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -117,6 +118,12 @@ def test_a_selector_limits_the_clusters_and_release_takes_the_gates_off(scene, s
     assert scene.gates("blue")
     assert cli(scene, "release")[0] == 0
     assert (scene.gates("blue"), scene.scale_gates("blue")) == ({}, {})
+
+
+def test_a_second_signal_does_not_disturb_the_end(controller):
+    controller.process.send_signal(signal.SIGINT)
+    assert controller.stop() == 0
+    assert {json.loads(line)["level"] for line in controller.log.splitlines()} == {"info"}
 
 
 @pytest.mark.parametrize(

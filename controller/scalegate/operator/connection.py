@@ -13,13 +13,15 @@ from scalegate.errors import UserError
 from scalegate.kube.client import USER_AGENT, Client
 from scalegate.kube.kinds import Kind
 
-_REFUSED_FOR = 60.0  # how long one request may be refused before `locked_out` is set
+_REFUSED_FOR = 60.0  # how long one request may be refused before we give up
 
 
 class Connection:
-    def __init__(self, client: Client, kinds: Iterable[Kind], on_list: Callable[[Kind], None]) -> None:
-        self.locked_out = asyncio.Event()
-        self.refusal = ""  # why, with the mend
+    def __init__(
+        self, client: Client, kinds: Iterable[Kind], on_list: Callable[[Kind], None], stop: asyncio.Event
+    ) -> None:
+        self.refusal = ""  # why it has set `stop`, with the mend
+        self._stop = stop
         self._client = client
         self._kinds = {kind.plural: kind for kind in kinds}
         self._on_list = on_list
@@ -86,4 +88,4 @@ class Connection:
                 if status == 401
                 else f"the API server forbids us to {verb} {path}; grant the controller's account that right"
             )
-            self.locked_out.set()
+            self._stop.set()

@@ -1,6 +1,8 @@
 """kopf's watches. Its handlers only hand objects over: it stores nothing and writes nothing."""
 
+import asyncio
 import random
+import signal
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -99,7 +101,8 @@ def _kopf_settings(settings: Settings) -> kopf.OperatorSettings:
 async def watch(settings: Settings, client: Client, handle: Handler, on_list: Callable[[Kind], None]) -> None:
     """Returns on SIGTERM or SIGINT."""
     registry = kopf.OperatorRegistry()
-    connection = Connection(client, WATCHED, on_list)
+    stop = asyncio.Event()
+    connection = Connection(client, WATCHED, on_list, stop)
 
     def subscribe(kind: Kind) -> None:
         # It must be async and return None, or kopf starts a thread and patches the object's status.
@@ -115,16 +118,21 @@ async def watch(settings: Settings, client: Client, handle: Handler, on_list: Ca
         return connection.session()
 
     try:
-        await kopf.operator(
+        ours = asyncio.all_tasks()
+        tasks = await kopf.spawn_tasks(
             registry=registry,
             settings=_kopf_settings(settings),
             standalone=True,
             clusterwide=not settings.namespaces,
             namespaces=settings.namespaces,
-            stop_flag=connection.locked_out,
+            stop_flag=stop,
         )
+        # kopf's own handlers fail on a second signal, and leave it waiting five seconds for `stop`.
+        for number in signal.SIGINT, signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await kopf.run_tasks(tasks, ignored=ours)
     except Exception as error:  # kopf's errors are private, and it ends on any that it does not retry
         cause = " ".join(str(error).split()) or type(error).__name__
         raise UserError(f"the watches have failed ({cause}); start the controller again") from None
-    if connection.locked_out.is_set():
+    if connection.refusal:
         raise UserError(connection.refusal)

@@ -24,7 +24,7 @@ async def answer(request):
 
 
 @contextlib.asynccontextmanager
-async def connected(kubeconfig, token, host="127.0.0.1", tls=None, cluster=None):
+async def connected(kubeconfig, token, host="127.0.0.1", tls=None, cluster=None, stop=None):
     server = RawTestServer(answer, host=host)
     await server.start_server(ssl=tls)
     async with server:
@@ -36,7 +36,7 @@ async def connected(kubeconfig, token, host="127.0.0.1", tls=None, cluster=None)
         }
         kubeconfig.write_text(json.dumps(config))
         lists = []
-        made = connection.Connection(Client(kubeconfig), [POD], lists.append)
+        made = connection.Connection(Client(kubeconfig), [POD], lists.append, stop or asyncio.Event())
         async with made.session().aiohttp_session as session:
             yield made, lambda path: session.get(server.make_url(path)), lists
 
@@ -64,11 +64,13 @@ def test_a_refused_token_locks_out_in_the_end_and_kopf_never_sees_the_401(tmp_pa
     kubeconfig = tmp_path / "config"
 
     async def scenario():
-        async with connected(kubeconfig, "old") as (made, get, _):
+        stop = asyncio.Event()
+        async with connected(kubeconfig, "old", stop=stop) as (made, get, _):
             renewed = kubeconfig.read_text().replace('"old"', '"good"')
             kubeconfig.write_text(renewed[:20])  # half written
             request = asyncio.ensure_future(get("/api/v1/pods"))
-            await made.locked_out.wait()
+            await stop.wait()
+            assert "renew them" in made.refusal
             assert not request.done()
             kubeconfig.write_text(renewed)
             async with await request as response:
@@ -81,12 +83,12 @@ def test_a_watch_that_stays_forbidden_locks_out_though_lists_work(tmp_path, monk
     monkeypatch.setattr(connection, "_REFUSED_FOR", 0)
 
     async def scenario():
-        async with connected(tmp_path / "config", "good") as (made, get, _):
-            seen = []
+        stop, seen = asyncio.Event(), []
+        async with connected(tmp_path / "config", "good", stop=stop) as (made, get, _):
             # A good watch forgives the first refusal. A good list does not forgive the second.
             for query in "watch=denied", "watch=true", "watch=denied", "limit=500", "watch=denied":
                 async with get(f"/api/v1/pods?{query}"):
-                    seen.append(made.locked_out.is_set())
+                    seen.append(stop.is_set())
             return seen, made.refusal
 
     seen, refusal = asyncio.run(scenario())
