@@ -13,13 +13,14 @@ from scalegate.contract.idle import DELETE
 from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
 from scalegate.contract.status import ACTIVE
 from scalegate.contract.times import format_duration
-from scalegate.explain.findings import Finding, error, image_tag, version_of, warning
+from scalegate.explain.findings import Finding, error, warning
 from scalegate.explain.snapshot import Snapshot
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.wording import listed
 from scalegate.manifests.bundle import build_zip
 from scalegate.manifests.ray_objects import field_name
 from scalegate.model.parsing import Meta, parse
+from scalegate.model.versions import image_tag, version_of
 
 OLDEST_RAY, NEWEST_RAY = (2, 56), (2, 61)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from scalegate import __version__
 from scalegate.contract.fields import dig
 from scalegate.contract.times import parse_time
-from scalegate.explain.findings import Finding, Version, error, image_tag, version_of, warning
+from scalegate.explain.findings import Finding, error, warning
 from scalegate.explain.live_snapshot import readable
 from scalegate.explain.snapshot import Entry
 from scalegate.explain.wording import listed
@@ -14,8 +14,8 @@ from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.crd import GateShape, gate_shape
 from scalegate.kube.kuberay import operator_versions
+from scalegate.model.versions import OBJECT_GATES, Version, image_tag, version_of
 
-_DEPLOYMENT = kinds.Kind("apps/v1", "Deployment", "deployments")
 _CLOCK_SKEW = 60.0  # a Lease's time comes from another machine
 _SHAPES = {
     None: "unknown: you may not read the CRD",
@@ -74,7 +74,7 @@ class Installation:
             yield error("kueue-version", "Kueue is missing or too old", "install Kueue 0.17 or later")
         if not self.has_kuberay or max(kuberay, default=(1, 7)) < (1, 7):
             yield error("kuberay-version", "KubeRay is missing or too old", "install KubeRay 1.7 or later")
-        if self.shape is GateShape.STRINGS and max(kuberay, default=(0, 0)) >= (1, 8):
+        if self.shape is GateShape.STRINGS and max(kuberay, default=(0, 0)) >= OBJECT_GATES:
             yield error(
                 "string-gate",
                 "The CRD has scaleGate as strings, and one of those stops KubeRay 1.8 reading any RayCluster",
@@ -111,8 +111,8 @@ def _first_container(deployment: Object) -> Object:
 
 
 def look_at_installation(client: Client) -> Installation:
-    ours = readable(client, _DEPLOYMENT, None, "app.kubernetes.io/name=scalegate")
-    kueue = readable(client, _DEPLOYMENT, None, "app.kubernetes.io/name=kueue,control-plane") or []
+    ours = readable(client, kinds.DEPLOYMENT, None, "app.kubernetes.io/name=scalegate")
+    kueue = readable(client, kinds.DEPLOYMENT, None, "app.kubernetes.io/name=kueue,control-plane") or []
     try:
         crd = client.get(kinds.CRD, None, kinds.RAY_CLUSTER_CRD)
     except ApiError as refusal:

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from scalegate.contract.fields import worker_groups
-from scalegate.explain.findings import Finding, Version, error, warning
+from scalegate.explain.findings import Finding, error, warning
 from scalegate.explain.pod_sets import HEAD, pod_sets
 from scalegate.explain.snapshot import Snapshot
 from scalegate.explain.subjects import DEFAULT_QUEUE, Mode, Subject
 from scalegate.explain.wording import listed
 from scalegate.model.parsing import ELASTIC_ANNOTATION, QUEUE_LABEL
 from scalegate.model.queues import ClusterQueue, Quota
+from scalegate.model.versions import Version
 from scalegate.model.view import View
 from scalegate.model.workloads import PodSet
 from scalegate.policy.scope import Member

@@ -3,7 +3,6 @@
 `crds/` holds the same patches as kustomize components; a test keeps the two equal.
 """
 
-import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -16,11 +15,11 @@ from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.crd import GateShape, field_schema, gate_shape
 from scalegate.kube.kinds import CRD, RAY_CLUSTER_CRD, Kind
 from scalegate.kube.kuberay import operator_versions
+from scalegate.model.versions import OBJECT_GATES, version_of
 
 Say = Callable[[str], object]
 
 _SIGNATURE = "Added by scalegate."
-_BEFORE_OBJECT_GATES = re.compile(r"v?1\.[0-7](\D.*)?")
 # Every API server learns of a changed CRD through a watch, and none reports when it has.
 _SETTLE_SECONDS = 2.0
 
@@ -69,7 +68,8 @@ def apply_patches(client: Client, patches: Collection[Patch], say: Say, name: st
 
 def _operator_takes_strings(client: Client, say: Say) -> bool:
     versions = operator_versions(client)
-    if newer := sorted(each for each in versions if not _BEFORE_OBJECT_GATES.fullmatch(each)):
+    # A tag that is no version, such as `nightly`, may be a new one.
+    if newer := sorted(each for each in versions if (version_of(each) or OBJECT_GATES) >= OBJECT_GATES):
         say(
             f"{SCALE_GATE} not added: KubeRay's operator is {shown(newer[0])}, and a string gate stops "
             "1.8 and later; install the CRDs of the operator's own version"

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Callable
 
@@ -10,6 +9,7 @@ from scalegate.errors import UserError
 from scalegate.kube.client import METADATA_ONLY, ApiError, Client
 from scalegate.kube.crd import GateShape, gate_shape
 from scalegate.kube.kinds import CRD, RAY_CLUSTER, RAY_CLUSTER_CRD, WORKLOAD
+from scalegate.model.versions import OBJECT_GATES, version_of
 from scalegate.model.view import View
 from scalegate.operator.watches import WATCHED
 
@@ -46,7 +46,8 @@ class Installation:
     @property
     def shape(self) -> GateShape:
         # Helm never upgrades CRDs, so KubeRay 1.8 can run on a patched 1.7's, where one string stops it.
-        if self._shape is GateShape.STRINGS and any(map(_is_1_8_or_later, self._view.heads_by_kuberay)):
+        running = filter(None, map(version_of, self._view.heads_by_kuberay))
+        if self._shape is GateShape.STRINGS and any(each >= OBJECT_GATES for each in running):
             return GateShape.NONE
         return self._shape
 
@@ -82,8 +83,3 @@ class Installation:
                         "KubeRay 1.8 runs on a CRD with string gates; run: scalegate crds remove scale-gate"
                     )
                 on_change()
-
-
-def _is_1_8_or_later(version: object) -> bool:
-    match = re.match(r"v?(\d{1,4})\.(\d{1,4})", str(version))
-    return match is not None and (int(match[1]), int(match[2])) >= (1, 8)
