@@ -18,7 +18,11 @@ class FieldError(ValueError):
 
     def __init__(self, field: str, problem: str, mend: str) -> None:
         super().__init__(f"{field}: {problem}; {mend}")
-        self.field = field
+        self.field, self.problem, self.mend = field, problem, mend
+
+    def at(self, field: str) -> "FieldError":
+        """The same fault, under the path that the user wrote."""
+        return FieldError(field, self.problem, self.mend)
 
 
 def shown(value: object) -> str:

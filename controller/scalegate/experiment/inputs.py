@@ -174,8 +174,7 @@ def _check(obj: Object, inputs: Inputs) -> None:
         try:
             parse(_Template, template)
         except FieldError as error:
-            problem, _, mend = str(error).removeprefix(f"{error.field}: ").rpartition("; ")
-            raise FieldError(f"{path}{error.field}", problem, mend) from None
+            raise error.at(f"{path}{error.field}") from None
     for path, part in zip(paths, [obj, *templates(obj)], strict=True):
         queue, priority = (dig(part, "metadata", "labels", key) for key in (QUEUE_LABEL, PRIORITY_LABEL))
         require(f"{path}metadata.labels", "LocalQueue", queue, namespace_of(obj))

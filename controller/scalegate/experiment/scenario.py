@@ -18,6 +18,7 @@ from scalegate.contract.fields import FieldError, dig, shown
 from scalegate.contract.times import format_duration, parse_duration
 from scalegate.errors import UserError
 from scalegate.manifests.reading import Source, read_documents
+from scalegate.model.parsing import without_nulls
 from scalegate.model.quantity import parse_quantity
 
 T = TypeVar("T")
@@ -184,20 +185,13 @@ def parse_scenario(value: Mapping[str, Any]) -> Scenario:
     if value.get("apiVersion") not in (API_VERSION, None):
         mend = f"write {API_VERSION}, or upgrade scalegate"
         raise FieldError("apiVersion", f"{shown(value['apiVersion'])} is unknown", mend)
-    value = _without_nulls(value)
+    value = without_nulls(value)
     try:
         return Scenario.model_validate(value)
     except ValidationError as failure:
         # A misspelt field also makes the right one missing, and says more.
         error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
         raise FieldError(_path(value, error["loc"]), *_explain(error)) from None
-
-
-def _without_nulls(value: Any) -> Any:
-    """As in Kubernetes, null is absent."""
-    if isinstance(value, Mapping):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 def _path(value: Any, steps: Sequence[int | str]) -> str:

@@ -23,8 +23,8 @@ def examine(
 ) -> list[Finding]:
     findings = []
     for entry, fault in snapshot.bad:
-        problem, _, mend = str(fault).rpartition("; ")
-        findings.append(replace(error("invalid-value", problem, mend), about=str(entry)))
+        finding = error("invalid-value", f"{fault.field}: {fault.problem}", fault.mend)
+        findings.append(replace(finding, about=str(entry)))
     view = snapshot.view(each.cluster for each in subjects)
     empty, blind = emptied(snapshot), blind_spots(snapshot)
     unreadable = {(entry.kind, entry.name) for entry, _ in snapshot.bad}

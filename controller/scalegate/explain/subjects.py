@@ -113,8 +113,7 @@ def _subject(snapshot: Snapshot, top: Entry, child: Entry | None) -> Subject:
     except FieldError as error:
         if not error.field.startswith("spec"):
             raise
-        problem, _, mend = str(error).removeprefix(f"{error.field}: ").rpartition("; ")
-        raise FieldError(field_name(top.obj, error.field.removeprefix("spec")[1:]), problem, mend) from None
+        raise error.at(field_name(top.obj, error.field.removeprefix("spec")[1:])) from None
     meta = parse(Meta, top.obj)
     # The label is added when an object is created, so a later `default` queue changes nothing.
     defaulted = not meta.given_uid and snapshot.get("LocalQueue", top.namespace, DEFAULT_QUEUE)

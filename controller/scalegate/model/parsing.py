@@ -129,7 +129,7 @@ def parse(record: type[T], obj: Json) -> T:
     except ValidationError:
         pass
     try:
-        return adapter.validate_python(_without_nulls(obj))  # to Kubernetes, null is absent
+        return adapter.validate_python(without_nulls(obj))
     except ValidationError as error:
         first = error.errors()[0]
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])[1:]
@@ -142,7 +142,8 @@ def parse(record: type[T], obj: Json) -> T:
         raise FieldError(path, f"{shown(first['input'])} is not valid", mend) from None
 
 
-def _without_nulls(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
+    """To Kubernetes, null is absent."""
     if isinstance(value, Mapping):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list) else value
