@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any
 
-from scalegate.contract.fields import FieldError, Json, dig, is_true, shown, worker_groups
+from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
 from scalegate.errors import UserError
 from scalegate.explain.snapshot import Entry, Snapshot
 from scalegate.explain.wording import listed
@@ -60,7 +60,7 @@ class Subject:
 
     @property
     def elastic(self) -> bool:
-        return is_true(self.meta.annotation(ELASTIC_ANNOTATION))
+        return self.meta.annotation(ELASTIC_ANNOTATION) == "true"  # Kueue takes no other spelling
 
     @property
     def pod_queues(self) -> set[str]:

@@ -130,6 +130,7 @@ CASES = {
     ),
     "idle on a job": ([ray(kind=kinds.RAY_JOB, annotations=IDLE)], "warning idle-ignored"),
     "not elastic": ([annotated({ELASTIC: None})], "error elastic-missing"),
+    "elastic with a capital": ([annotated({ELASTIC: "True"})], "error elastic-missing"),
     "elastic in no queue": ([changed({"metadata": {"labels": None}})], "error queue-label-missing"),
     "in no queue": ([ray(mode=None)], "warning queue-label-missing"),
     "a group in no queue": (
