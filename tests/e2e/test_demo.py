@@ -33,8 +33,8 @@ def controllers_of(namespace):
 def demo(backend):
     """One that has just applied its first RayCluster, and a view of its namespace."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    # As from a terminal. A shell makes its background jobs ignore SIGINT, and their children inherit that.
-    foreground = {"process_group": 0, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    # As from a terminal. Under nohup the tests ignore SIGHUP, and their children would inherit that.
+    foreground = {"process_group": 0, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
     with subprocess.Popen([*DEMO, f"--sandbox={backend.directory}"], **foreground, **pipes) as process:
         try:
             found = next(filter(None, (re.search(r"namespace (demo-\w+)", line) for line in process.stdout)))
@@ -56,9 +56,10 @@ def assert_nothing_is_left(view):
 
 
 @pytest.mark.sandbox_only
-def test_ctrl_c_ends_it_cleanly(demo):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["ctrl-c", "closed terminal"])
+def test_an_interruption_ends_it_cleanly(demo, number):
     process, view = demo
-    os.killpg(process.pid, signal.SIGINT)
+    os.killpg(process.pid, number)
     assert (process.stderr.read(), process.wait()) == ("\nThe demo was interrupted.\n", 130)
     assert_nothing_is_left(view)
 

@@ -1,12 +1,12 @@
 """`scalegate demo`."""
 
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from scalegate.cli.signals import interrupt_on_signals
 from scalegate.errors import UserError
 
 
@@ -17,7 +17,7 @@ def command(
     ] = None,
 ) -> None:
     """Show fallback and idle termination live, on a local cluster. Needs scalegate[demo]."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     try:
         from scalegate.demo.show import show
 

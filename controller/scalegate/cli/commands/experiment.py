@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import os
-import signal
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +11,7 @@ import typer
 
 from scalegate.cli.files import FILES
 from scalegate.cli.output import print_table, say, tell
+from scalegate.cli.signals import interrupt_on_signals
 from scalegate.errors import UserError
 from scalegate.explain.wording import plain
 
@@ -90,9 +90,7 @@ def _play(
     from scalegate.experiment.runner import play
     from scalegate.sandbox.cluster import Sandbox
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+    interrupt_on_signals()
     with TerminalProgress() as progress, contextlib.ExitStack() as stack:
         if context:
             kubeconfig = kubeconfig or Path(os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import signal
 import sys
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from scalegate.cli.signals import interrupt_on_signals
 from scalegate.sandbox import programs
 from scalegate.sandbox.cache import cache_dir
 from scalegate.sandbox.cluster import Sandbox, prepare
@@ -33,7 +33,7 @@ def up(
     """Hold a sandbox in the foreground, until Ctrl-C."""
     python = str(ray_python.absolute()) if ray_python else sys.executable
     settings = Settings(kueue, kuberay, parse_feature_gates(kueue_gates), ray_python=python)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     print("Starting the sandbox", file=sys.stderr)
     with Sandbox.up(settings) as sandbox, contextlib.suppress(KeyboardInterrupt):
         print(f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}")
