@@ -10,7 +10,7 @@ from scalegate.kube.kinds import POD, RAY_CLUSTER, WORKLOAD
 from scalegate.manifests import bundle, extension
 from scalegate.sandbox.history import History
 from scalegate.sandbox.names import PENDING
-from scalegate.sandbox.view import is_gated
+from scalegate.sandbox.reader import is_gated
 from tests.support.scene import Group
 
 TRIALS = 3

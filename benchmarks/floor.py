@@ -10,7 +10,7 @@ import aiohttp
 
 from scalegate.kube.kinds import RAY_CLUSTER, WORKLOAD
 from scalegate.kube.login import log_in
-from scalegate.sandbox.view import condition
+from scalegate.sandbox.reader import condition
 
 PREFIX = "floor"  # of the clusters that are left to it. Their names have no dash, and begin their pods'
 MARK = "example.com/floor"

@@ -3,7 +3,7 @@
 from benchmarks.floor import MARK
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
-from scalegate.sandbox.view import condition
+from scalegate.sandbox.reader import condition
 
 
 def refused(version):

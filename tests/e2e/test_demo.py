@@ -13,7 +13,7 @@ import pytest
 from scalegate.demo import show
 from scalegate.errors import UserError
 from scalegate.kube.kinds import CLUSTER_QUEUE, POD, RAY_CLUSTER
-from scalegate.sandbox.view import View
+from scalegate.sandbox.reader import Reader
 from scalegate.sandbox.waiting import wait_for
 
 DEMO = [sys.executable, "-m", "scalegate.cli", "demo"]
@@ -31,49 +31,49 @@ def controllers_of(namespace):
 
 @pytest.fixture
 def demo(backend):
-    """One that has just applied its first RayCluster, and a view of its namespace."""
+    """One that has just applied its first RayCluster, and a reader of its namespace."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # As from a terminal. Under nohup the tests ignore SIGHUP, and their children would inherit that.
     foreground = {"process_group": 0, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
     with subprocess.Popen([*DEMO, f"--sandbox={backend.directory}"], **foreground, **pipes) as process:
         try:
             found = next(filter(None, (re.search(r"namespace (demo-\w+)", line) for line in process.stdout)))
-            view = View(backend.client, found[1])
-            wait_for(lambda: view.pods(role="head"), "the demo's head pod", 180)
-            assert controllers_of(view.namespace)
-            yield process, view
+            reader = Reader(backend.client, found[1])
+            wait_for(lambda: reader.pods(role="head"), "the demo's head pod", 180)
+            assert controllers_of(reader.namespace)
+            yield process, reader
         finally:
             process.terminate()
 
 
-def assert_nothing_is_left(view):
+def assert_nothing_is_left(reader):
     def left():
-        inside = [view.client.list(kind, view.namespace) for kind in (RAY_CLUSTER, POD)]
-        return any(inside) or view.get(CLUSTER_QUEUE, "main")
+        inside = [reader.client.list(kind, reader.namespace) for kind in (RAY_CLUSTER, POD)]
+        return any(inside) or reader.get(CLUSTER_QUEUE, "main")
 
-    assert not controllers_of(view.namespace)
+    assert not controllers_of(reader.namespace)
     wait_for(lambda: not left(), "the demo's objects to go", 120)
 
 
 @pytest.mark.sandbox_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["ctrl-c", "closed terminal"])
 def test_an_interruption_ends_it_cleanly(demo, number):
-    process, view = demo
+    process, reader = demo
     os.killpg(process.pid, number)
     assert (process.stderr.read(), process.wait()) == ("\nThe demo was interrupted.\n", 130)
-    assert_nothing_is_left(view)
+    assert_nothing_is_left(reader)
 
 
 @pytest.mark.sandbox_only
 def test_a_step_that_fails_ends_it_with_one_line(demo):
-    process, view = demo
-    view.client.delete(RAY_CLUSTER, view.namespace, "train")
+    process, reader = demo
+    reader.client.delete(RAY_CLUSTER, reader.namespace, "train")
     assert (process.stderr.read(), process.wait()) == (
         "error: RayCluster train was deleted while it started\n",
         1,
     )
     assert "Measured" not in process.stdout.read()
-    assert_nothing_is_left(view)
+    assert_nothing_is_left(reader)
 
 
 def test_a_folder_without_a_sandbox_is_one_line(tmp_path):

@@ -15,7 +15,7 @@ from scalegate.demo.stage import Stage
 from scalegate.demo.story import CONTROLLER_FLAGS, gates_of
 from scalegate.manifests import bundle
 from scalegate.manifests.extension import enable
-from scalegate.sandbox.view import is_gated
+from scalegate.sandbox.reader import is_gated
 from tests.support.scene import Group
 
 OFTEN = {"env": [{"name": "AUTOSCALER_UPDATE_INTERVAL_S", "value": "1"}]}

@@ -13,7 +13,7 @@ from scalegate.demo.story import CONTROLLER_FLAGS, TRAIN, Story, gates_of
 from scalegate.kube.crd import GateShape, gate_shape
 from scalegate.kube.kinds import CRD, RAY_CLUSTER_CRD
 from scalegate.policy import notices
-from scalegate.sandbox.view import is_true
+from scalegate.sandbox.reader import is_true
 
 
 def gate_states(stage):

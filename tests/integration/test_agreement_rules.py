@@ -5,7 +5,7 @@ import pytest
 from scalegate.kube import kinds
 from scalegate.model.workloads import parse_workload
 from scalegate.policy.verdict import Verdict, read_verdict
-from scalegate.sandbox.view import is_true
+from scalegate.sandbox.reader import is_true
 from tests.support.scenes import GPU, MAIN, pod_spec, workload
 from tests.support.scenes_trial import Bench, is_admitted
 

@@ -36,7 +36,7 @@ RUN_A_POD = """
 import os
 from scalegate.sandbox.cluster import Sandbox
 from scalegate.sandbox.scene import Scene
-from scalegate.sandbox.view import is_true
+from scalegate.sandbox.reader import is_true
 from scalegate.kube.kinds import POD
 from scalegate.sandbox import builders
 

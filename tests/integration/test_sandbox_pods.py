@@ -10,7 +10,7 @@ from scalegate.errors import UserError
 from scalegate.kube.kinds import CONFIG_MAP, NAMESPACE, POD
 from scalegate.sandbox import names
 from scalegate.sandbox.builders import manifest
-from scalegate.sandbox.view import is_true
+from scalegate.sandbox.reader import is_true
 
 pytestmark = pytest.mark.sandbox_only
 

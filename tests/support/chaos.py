@@ -18,7 +18,7 @@ from scalegate.contract.status import AutoscalerStatus, format_status
 from scalegate.experiment.standin import StandIn
 from scalegate.kube.client import Client
 from scalegate.kube.kinds import RAY_CLUSTER
-from scalegate.sandbox.view import is_gated
+from scalegate.sandbox.reader import is_gated
 from scalegate.sandbox.waiting import Unmet
 from tests.support.install import chart_rights
 from tests.support.proxy import Replica

@@ -18,8 +18,8 @@ from scalegate.policy.verdict import Verdict, read_verdict
 from scalegate.quota.ledger import Ledger
 from scalegate.sandbox import waiting
 from scalegate.sandbox.builders import cluster_queue, manifest, merged
+from scalegate.sandbox.reader import condition, is_true
 from scalegate.sandbox.scene import Scene
-from scalegate.sandbox.view import condition, is_true
 from tests.support.scenes import MAIN, generate, pod_spec, workload
 
 _OWN = (kinds.LOCAL_QUEUE, kinds.LIMIT_RANGE, kinds.WORKLOAD)

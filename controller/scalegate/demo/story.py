@@ -11,7 +11,7 @@ from scalegate.demo.stage import Stage
 from scalegate.kube.kinds import RAY_CLUSTER
 from scalegate.sandbox.builders import Group, Mode
 from scalegate.sandbox.history import Version
-from scalegate.sandbox.view import condition, is_gated
+from scalegate.sandbox.reader import condition, is_gated
 from scalegate.sandbox.waiting import Unmet
 
 TRAIN, NOTEBOOK = "train", "notebook"

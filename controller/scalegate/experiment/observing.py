@@ -12,7 +12,7 @@ from scalegate.experiment.result import GroupState, QuotaState, State
 from scalegate.model.quantity import NANO, to_units
 from scalegate.model.queues import parse_cluster_queue
 from scalegate.model.workloads import parse_workload
-from scalegate.sandbox.view import condition, is_gated, is_true
+from scalegate.sandbox.reader import condition, is_gated, is_true
 
 # How long a state must last to count as settled: always, while work waits or a gate stands, and while
 # some controller still owes a reaction. The last only runs out when that reaction never comes.

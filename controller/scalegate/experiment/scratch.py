@@ -14,7 +14,7 @@ from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
 from scalegate.operator.settings import EXPERIMENT_LABEL
 from scalegate.sandbox.inside import status
-from scalegate.sandbox.view import is_gated
+from scalegate.sandbox.reader import is_gated
 from scalegate.sandbox.waiting import wait_for
 
 JOB = Kind("batch/v1", "Job", "jobs")

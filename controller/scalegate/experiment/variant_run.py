@@ -18,7 +18,7 @@ from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Object
 from scalegate.manifests.reading import Manifest
 from scalegate.model.parsing import QUEUE_LABEL
-from scalegate.sandbox.view import View, condition, is_true
+from scalegate.sandbox.reader import Reader, condition, is_true
 from scalegate.sandbox.waiting import wait_for
 
 
@@ -64,18 +64,20 @@ class VariantRun:
         """Raises if the variant says nothing about quota, and returns what is worth a note."""
         notes = []
         for name, manifest in self._inputs.clusters.items():
-            view = View(self._client, self._copies.namespaces[namespace_of(manifest.obj)])
+            reader = Reader(self._client, self._copies.namespaces[namespace_of(manifest.obj)])
             parts = [manifest.obj, *templates(manifest.obj)]
             if self.samples[-1].clusters[name].state != "running":
-                if not (refused := view.refused()):
-                    warnings = [each.get("note") for each in view.events() if each.get("type") == "Warning"]
+                if not (refused := reader.refused()):
+                    warnings = [each.get("note") for each in reader.events() if each.get("type") == "Warning"]
                     why = (
                         self._plain(warnings[-1]) if warnings else "no Event says why; see that KubeRay runs"
                     )
                     raise manifest.error(f"it did not start: {why}")
                 why = self._plain(condition(refused[0], "QuotaReserved").get("message"))
                 notes.append(f"in variant {self.variant.name}, Kueue refuses {name} at its start: {why}")
-            elif any(dig(each, "metadata", "labels", QUEUE_LABEL) for each in parts) and not view.workloads():
+            elif (
+                any(dig(each, "metadata", "labels", QUEUE_LABEL) for each in parts) and not reader.workloads()
+            ):
                 mend = "turn on its integration, and let managedJobsNamespaceSelector match new namespaces"
                 raise manifest.error(f"Kueue does not manage its copy; {mend}")
         return notes
@@ -106,7 +108,9 @@ class VariantRun:
         for name, ray in self._rays.items():
             if ray.infeasible and ray.waiting:
                 yield f"work on {name} fits no worker group; check its resources, labels and maxReplicas"
-        if self._jobs_made and (refused := View(self._client, self._copies.namespaces[NEIGHBOURS]).refused()):
+        if self._jobs_made and (
+            refused := Reader(self._client, self._copies.namespaces[NEIGHBOURS]).refused()
+        ):
             yield f"Kueue refuses {len(refused)} of the neighbours' pods"
 
     def stop(self) -> None:
@@ -122,7 +126,7 @@ class VariantRun:
             if original == NEIGHBOURS and not self._jobs_made:
                 continue
             pods = self._scratch.play_kubelet(self._client.list(kinds.POD, namespace))
-            workloads = View(self._client, namespace).workloads()
+            workloads = Reader(self._client, namespace).workloads()
             every_workload += workloads
             seen |= {(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods}
             if original == NEIGHBOURS:

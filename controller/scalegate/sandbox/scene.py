@@ -15,7 +15,7 @@ from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
 from scalegate.sandbox import builders, waiting
 from scalegate.sandbox.builders import Amounts, Group
-from scalegate.sandbox.view import View, is_gated, is_true
+from scalegate.sandbox.reader import Reader, is_gated, is_true
 
 T = TypeVar("T")
 ByPool = Mapping[str, Amounts]
@@ -32,7 +32,7 @@ _on_conflict = tenacity.retry(
 )
 
 
-class Scene(View):
+class Scene(Reader):
     """A context manager. Pools, queues and cohorts go by short names; `unique` gives the real ones."""
 
     def __init__(self, client: Client, ray_image: str, prefix: str = "scene") -> None:

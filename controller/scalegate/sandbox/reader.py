@@ -28,7 +28,7 @@ def _count(pods: list[Object]) -> dict[str, int]:
     return dict(Counter(pod["metadata"]["labels"]["ray.io/group"] for pod in pods))
 
 
-class View:
+class Reader:
     """`cluster` is the name of a RayCluster, and may be left out where the namespace has only one."""
 
     def __init__(self, client: Client, namespace: str) -> None:
