@@ -122,6 +122,7 @@ def api_server_restarted(chaos):
         backend.compact_etcd()
         backend.stop("apiserver")
     backend.start("apiserver")
+    backend.restart("controller-manager")  # or its garbage collector backs off for longer after each outage
 
 
 def kueue_down(chaos):
@@ -185,6 +186,7 @@ else:
                 began = time.monotonic()
                 fault(chaos)
                 chaos.settle()
+                chaos.delete_finished_workloads()
                 resident = chaos.controller.metric("process_resident_memory_bytes") / MIB
                 memory = [] if fault is killed else [*memory, resident]
                 print(

@@ -16,9 +16,9 @@ from scalegate.contract.fields import annotations
 from scalegate.contract.gates import KUEUE_DISAGREES
 from scalegate.contract.status import AutoscalerStatus, format_status
 from scalegate.experiment.standin import StandIn
-from scalegate.kube.client import Client
-from scalegate.kube.kinds import RAY_CLUSTER
-from scalegate.sandbox.reader import is_gated
+from scalegate.kube.client import ApiError, Client
+from scalegate.kube.kinds import RAY_CLUSTER, WORKLOAD
+from scalegate.sandbox.reader import is_gated, is_true
 from scalegate.sandbox.waiting import Unmet
 from tests.support.install import chart_rights
 from tests.support.proxy import Replica
@@ -149,6 +149,13 @@ class Chaos:
         self.scene.wait_for(withdrawing.is_set, "a withdrawal")
         self.clients[name].on_withdrawal = None
         ray.restart()
+
+    def delete_finished_workloads(self):
+        """Kueue keeps them, so each list would be longer than the last and take more memory."""
+        for each in self.scene.client.list(WORKLOAD, self.scene.namespace):
+            if is_true(each, "Finished"):
+                with contextlib.suppress(ApiError):  # it has gone with its owner
+                    self.scene.delete(WORKLOAD, each["metadata"]["name"])
 
     def settle(self):
         """Waits until every gate is right, and checks meanwhile that no harm is done."""
