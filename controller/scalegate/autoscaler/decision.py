@@ -6,7 +6,7 @@ the surplus did not exist, which gives a `Need`. `withdrawals` then names the re
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -87,14 +87,18 @@ class Cap:
         room = (self.group.allow or 0) > len(self.settled)
         return room and bool(self.surplus) and any(not one.overdue for one in held)
 
-    @property
-    def working(self) -> frozenset[str]:
-        """All hosts of the replicas with work.
+    def working(self, pausing: Container[str]) -> frozenset[str]:
+        """All hosts of the replicas with work, or with a host that is only `pausing` between tasks.
 
         Ray scales idle hosts down one by one, and KubeRay then deletes their whole replica. Fallback leaves
         idle hosts beside busy ones: it rounds up, and a host can be admitted after its demand has moved.
         """
-        return frozenset(one.id for each in self.settled if each.has(Stage.BUSY) for one in each.workers)
+        return frozenset(
+            worker.id
+            for replica in self.settled
+            if any(one.stage is Stage.BUSY or one.id in pausing for one in replica.workers)
+            for worker in replica.workers
+        )
 
     @property
     def max_workers(self) -> int | None:

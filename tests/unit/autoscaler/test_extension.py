@@ -273,6 +273,20 @@ class TestFaults:
         assert reports == [(None, "active", None)]
 
 
+def update_while_quota_frees(world, quota, monkeypatch):
+    """One loop, in which Kueue admits the pods after the extension has seen them held."""
+    withdrawals = decision.withdrawals
+
+    def slowly(*arguments, **facts):
+        world.quota["reserved"] = quota
+        world.sleep(1)
+        return withdrawals(*arguments, **facts)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(decision, "withdrawals", slowly)
+        world.update()
+
+
 def update_without_writes(world):
     def unavailable(payload):
         raise HttpError(503)
@@ -322,19 +336,23 @@ class TestInterruptedWithdrawal:
         assert world.replicas == {}  # Ray manages them again
 
     def test_pods_admitted_before_the_request_is_sent_are_left_out_of_it(self, elastic, monkeypatch):
-        world, withdrawals = refused(elastic=elastic), decision.withdrawals
-
-        def slowly(*arguments, **facts):
-            world.quota["reserved"] = 4
-            world.sleep(1)
-            return withdrawals(*arguments, **facts)
-
-        with monkeypatch.context() as patched:
-            patched.setattr(decision, "withdrawals", slowly)
-            world.update()
+        world = refused(elastic=elastic)
+        update_while_quota_frees(world, 4, monkeypatch)
         world.run(15)
         assert (world.placed, world.deleted, world.failed_loops) == ({"reserved": 4}, [], 0)
         assert world.replicas["reserved"] == 4
+
+    @pytest.mark.parametrize("quota", [4, 20])
+    def test_spared_pods_that_are_slow_to_start_are_not_asked_for_again(self, elastic, quota, monkeypatch):
+        world = World(group("reserved"), quota={"reserved": 2}, elastic=elastic)
+        world.actors.remove(world.kubelet)
+        world.gcs.set_actors(4)
+        world.update()
+        world.sleep(0.1)
+        update_while_quota_frees(world, quota, monkeypatch)
+        for _ in range(4):
+            world.run(5)
+            assert (world.replicas, world.deleted) == ({"reserved": 4}, [])
 
     @pytest.mark.parametrize("first_try", [World.update, update_without_writes], ids=["at once", "retried"])
     def test_pods_admitted_while_kuberay_is_behind_are_taken_back(self, elastic, first_try):
@@ -388,9 +406,13 @@ class TestHalfAdmittedReplica:
         world.run(15)
         assert (world.placed, world.replicas, world.deleted) == ({"pairs": 1}, {"pairs": 1}, [])
 
-    def test_rays_timeout_for_the_held_host_does_not_end_the_one_with_work(self, world):
+    @pytest.mark.parametrize("quota", [1, 2], ids=["held", "admitted and slow to start"])
+    def test_rays_timeout_for_the_other_host_does_not_end_the_one_with_work(self, world, quota):
         world.run(15)
         assert (world.placed, world.held) == ({"pairs": 1}, {"pairs": 1})
+        world.actors.remove(world.kubelet)
+        world.quota["pairs"] = quota
+        world.sleep(1)
         world.restart(allocate_timeout=0)
         world.run(30)
         assert (world.ray.lost, world.deleted, world.failed_loops) == (0, [], 0)

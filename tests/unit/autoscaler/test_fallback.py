@@ -428,6 +428,23 @@ class TestMultiHost:
         world.sleep(1)
         assert running(world, 12).placed == {"first": 7, "spot": 4, "pairs": 1}
 
+    def test_a_pause_between_tasks_does_not_drain_the_host_that_has_long_been_idle(self, make):
+        world = running(make(self.PAIRS), 1)
+        world.run(100, interval=20)
+        world.gcs.set_actors(0)
+        world.update()
+        world.sleep(1)
+        assert (running(world, 1).placed, world.deleted) == ({"pairs": 1}, [])
+        world.gcs.set_actors(0)
+        world.run(100, interval=10)
+        assert world.replicas == {}
+
+    def test_idle_replicas_go_down_to_the_minimum(self, make):
+        world = running(make(group("pairs", numOfHosts=2, minReplicas=1, replicas=1)), 4)
+        world.gcs.set_actors(0)
+        world.run(120, interval=10)
+        assert (world.replicas, world.ray.nodes) == ({"pairs": 1}, {"pairs": 2})
+
     def test_an_odd_rest_gets_a_whole_replica_whose_idle_host_does_not_end_the_busy_one(self, make):
         options = {"idleTimeoutSeconds": 1}
         world = make(RESERVED, group("pairs", numOfHosts=2), quota={"reserved": 1}, options=options)

@@ -27,6 +27,7 @@ class Provider:
         self, stock: Any, name: str, tap: StateTap, lookout: Lookout, clock: Clock, warnings: Warnings
     ) -> None:
         self.api = ProviderApi(stock._k8s_api_client, name, warnings)
+        self.spared_in: set[str] = set()  # the groups of the pods that the last list left out
         self._stock = stock
         self._launch, self._terminate, self._list = stock.launch, stock.terminate, stock.get_non_terminated
         self._plan = stock._initialize_scale_request
@@ -85,10 +86,11 @@ class Provider:
 
         Left out of one list they count as deleted, and the next loop adopts them as new instances.
         """
-        instances = self._list()
+        instances, self.spared_in = self._list(), set()
         with self._warnings.contained("taking back a withdrawal"):
             spared = self._overtaken()
             self._take_back(spared)
+            self.spared_in = {each.node_type for name, each in instances.items() if name in spared}
             instances = {name: each for name, each in instances.items() if name not in spared}
             self._withdrawn = {replica for replica in self._withdrawn if replica & instances.keys()}
         return instances

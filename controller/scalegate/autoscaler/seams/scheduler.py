@@ -79,6 +79,10 @@ class Scheduler:
         else:
             reply = place(self._quiet, request, scene.priorities, {}).reply
         _keep_replicas_whole(reply, request, caps)
+        # Ray does not see spared pods in this loop, and would ask for them a second time.
+        reply.to_launch = [
+            each for each in reply.to_launch if each.instance_type not in self._provider.spared_in
+        ]
 
         by_id = {each.im_instance.instance_id: each.im_instance for each in request.current_instances}
         ended = [
@@ -118,7 +122,8 @@ def _keep_replicas_whole(reply: Any, request: Any, caps: Sequence[Cap]) -> None:
         if capped := by_name.get(launch.instance_type):
             limit = request.node_type_configs[launch.instance_type].max_worker_nodes
             launch.count = capped.whole_launch(launch.count, limit)
-    working = frozenset().union(*(each.working for each in caps))
+    pausing = set(_pausing(request))
+    working = frozenset().union(*(each.working(pausing) for each in caps))
     reply.to_terminate = [
         each
         for each in reply.to_terminate
@@ -126,13 +131,23 @@ def _keep_replicas_whole(reply: Any, request: Any, caps: Sequence[Cap]) -> None:
     ]
 
 
+def _pausing(request: Any) -> Iterator[str]:
+    """The nodes that have been idle for less than their timeout."""
+    for each in request.current_instances:
+        config = request.node_type_configs.get(each.im_instance.instance_type)
+        if config and each.ray_node is not None and each.ray_node.status == NodeStatus.IDLE:
+            timeout = request.idle_timeout_s if config.idle_timeout_s is None else config.idle_timeout_s
+            if timeout is not None and each.ray_node.idle_duration_ms <= timeout * 1000:
+                yield each.im_instance.instance_id
+
+
 def _timed_out_beside_work(request: Any, pods: Mapping[str, Pod], groups: Sequence[Group]) -> Iterator[str]:
-    """Held hosts that Ray has given up on, in replicas with work. Once told, the provider spares them."""
+    """Hosts that Ray has given up on, in replicas with work. Once told, the provider spares them."""
     busy = {one.replica for group in groups for one in group.workers if one.stage is Stage.BUSY} - {""}
     for each in request.current_instances:
         record = each.im_instance
         pod = pods.get(record.cloud_instance_id)
-        if record.status == RayInstance.ALLOCATION_TIMEOUT and pod and pod.gates and pod.replica in busy:
+        if record.status == RayInstance.ALLOCATION_TIMEOUT and pod and pod.replica in busy:
             yield record.cloud_instance_id
 
 
