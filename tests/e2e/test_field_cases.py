@@ -141,7 +141,7 @@ def test_a_shrink_behind_a_pending_slice_frees_its_quota(scene, start):
     ray.gcs.set_actors(2, IN_ZONE, name="zoned")
     queued(scene, {"reserved": 0}, 2)
     ray.gcs.set_actors(1)
-    scene.wait_for(lambda: scene.reservation()["spot"] == 1, "the quota of the idle worker")
+    scene.wait_for(lambda: scene.reservation().get("spot") == 1, "the quota of the idle worker")
 
 
 def test_priority_outlives_kueues_erasing_and_cpu_work_opens_no_gpu_node(scene, start):
@@ -227,7 +227,8 @@ def test_a_request_that_preempts_stays_queued_and_wins(scene, start, mode):
     ray = start(RESERVED, SPOT, mode=mode, priority_class=scene.priority_class(10))
     ray.gcs.set_actors(2)
     runs(scene, ray, reserved=2)
-    assert (scene.get(POD, "neighbour"), scene.gates(), scene.replicas()["spot"]) == (None, {}, 0)
+    assert (scene.gates(), scene.replicas()["spot"]) == ({}, 0)
+    scene.wait_for(lambda: scene.get(POD, "neighbour") is None, "the victim to go")
 
 
 def test_preemption_behind_a_pending_slice_costs_no_running_node(scene, start):

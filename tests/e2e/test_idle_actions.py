@@ -24,7 +24,7 @@ def test_idle_workers_are_suspended_resumed_and_deleted(scene, stopped_controlle
     assert set(scene.reservation()) == {"system", "reserved"}
     stopped_controller.start("--idle-grace=2s")
     ray.is_ended("IdleSuspended")
-    assert scene.cluster()["spec"]["suspend"]
+    scene.wait_for(lambda: scene.cluster()["spec"].get("suspend"), "the suspension")
     assert {event["type"] for event in scene.events("IdleExpired")} == {"Warning"}
     scene.wait_for(lambda: not scene.pods(role="head") and not scene.pods(), "the pods to go")
     assert names.IDLE_EXPIRED not in annotations(scene.cluster())

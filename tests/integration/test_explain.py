@@ -45,7 +45,8 @@ def tenant(scene, path):
 
 
 @pytest.mark.parametrize("mode", ["elastic", "pod"])
-def test_a_refusal_is_foreseen_shown_and_explained(scene, controller, mode, tmp_path):
+def test_a_refusal_is_foreseen_shown_and_explained(scene, stopped_controller, mode, tmp_path):
+    stopped_controller.start("--retry-after=10m")
     scene.queue({"reserved": 3, "spot": 8})
     scene.neighbour("reserved", 1)
     scene.apply(config_map())
@@ -65,6 +66,7 @@ def test_a_refusal_is_foreseen_shown_and_explained(scene, controller, mode, tmp_
     scene.wait_for(
         lambda: scene.admitted() == {"reserved": 2, "spot": 2} and not scene.refused(), "the fallback"
     )
+    scene.wait_for(lambda: scene.reservation().items() >= {"reserved": 3, "spot": 2}.items(), "the status")
     (status,) = data("status", *here)["items"]
     assert [(g["running"], g["wanted"], g["allowed"]) for g in status["groups"].values()] == [
         (2, 2, 2),
@@ -116,7 +118,9 @@ def test_made_up_workloads_match_kueues_and_doctor_sees_the_flavor_stick(scene):
     scene.wait_for(
         lambda: any("admission" in each.get("status", {}) for each in scene.workloads()), "admission"
     )
-    assert data("plan", "rayjob/job", "--replicas=any=5", *place(scene))["groups"] == foreseen["groups"]
+    # A busy Kueue can make two Workloads for a job, and the queue counts both for a moment.
+    live = "plan", "rayjob/job", "--replicas=any=5", *place(scene)
+    scene.wait_for(lambda: data(*live)["groups"] == foreseen["groups"], f"the plan {foreseen['groups']}")
     report = data("doctor", *place(scene))
     assert {"wrong-flavor", "extension-missing"} <= {each["check"] for each in report["findings"]}
     assert report["installation"]["Kubernetes"].startswith("v1.")

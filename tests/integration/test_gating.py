@@ -108,7 +108,7 @@ def test_usage_in_a_namespace_out_of_view_counts(scene, controller, backend):
         scene.wait_for(lambda: scene.admitted() == {"reserved": 2}, "the allowance")
         elsewhere.delete(kinds.POD, "neighbour")
         scene.wait_for(lambda: not scene.gates(), "the gate to clear")
-    assert changes(controller, "cleared") == 1
+    assert scene.wait_for(lambda: changes(controller, "cleared"), "its count") == 1
 
 
 def test_behind_a_strict_fifo_head_only_a_group_without_room_is_gated(scene, controller):
