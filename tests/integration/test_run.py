@@ -10,12 +10,14 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.contract.status import AutoscalerStatus, format_status
-from scalegate.kube.kinds import RAY_CLUSTER
+from scalegate.kube.kinds import RAY_CLUSTER, Kind
 from scalegate.manifests.extension import enable
 from scalegate.policy import notices
 from scalegate.sandbox.builders import merged
+from tests.support.scene import LiveScene
 
 MARKED = {names.IDLE_SECONDS: "2", names.IDLE_EXPIRED: "true"}
+RBAC = [Kind("rbac.authorization.k8s.io/v1", name, f"{name.lower()}s") for name in ("Role", "RoleBinding")]
 QUICK = {"autoscalerOptions": {"idleTimeoutSeconds": 1}}
 
 
@@ -118,6 +120,23 @@ def test_a_selector_limits_the_clusters_and_release_takes_the_gates_off(scene, s
     assert scene.gates("blue")
     assert cli(scene, "release")[0] == 0
     assert (scene.gates("blue"), scene.scale_gates("blue")) == ({}, {})
+
+
+def test_a_namespace_that_is_gone_is_left_out_until_it_is_back(scene, stopped_controller):
+    other = LiveScene(scene.backend)
+    controller = stopped_controller.start(f"--namespace={other.namespace}", "--audit-interval=1s")
+    assert f"leaving out namespace {other.namespace}" in controller.log
+    scene.queue()
+    scene.start(scene.ray_cluster())
+    scene.scale({"reserved": 4})
+    scene.wait_for(lambda: scene.allowances() == {"reserved": 2}, "the gate")
+
+    with other:
+        rights = [each for kind in RBAC for each in scene.client.list(kind, scene.namespace)]
+        for each in rights:
+            other.apply(each | {"metadata": {"name": each["metadata"]["name"]}})
+        assert controller.process.wait(60) == 1
+    assert f"namespace {other.namespace} can be read now" in controller.log.splitlines()[-1]
 
 
 def test_a_second_signal_does_not_disturb_the_end(controller):

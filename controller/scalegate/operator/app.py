@@ -17,10 +17,11 @@ from scalegate.operator.installation import Installation, require_apis
 from scalegate.operator.lease import Elector
 from scalegate.operator.metrics import Metrics
 from scalegate.operator.reconciler import Reconciler
+from scalegate.operator.rights import Rights
 from scalegate.operator.serving import serving
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store
-from scalegate.operator.watches import require_rights, watch
+from scalegate.operator.watches import watch
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class Controller:
         reader, poster = self._client(timeout=20, attempts=3), self._client(timeout=10, attempts=3)
         writer = self._client(timeout=10, attempts=1)
         require_apis(reader)
-        require_rights(reader, settings)
+        self._rights = Rights(reader, settings)
+        self._settings = settings = self._rights.settings
         self._installation = Installation(self._client(timeout=10, attempts=2), store.view)
         self._installation.look()
 
@@ -56,6 +58,8 @@ class Controller:
         metrics.leader.set_function(self._leading)
         metrics.synced.set_function(lambda: self._audit.trusted)
         metrics.view_age.set_function(self._view_age)
+        scope = ", ".join(settings.namespaces) or "all namespaces"
+        log.info("scalegate %s watches %s%s", __version__, scope, " in a dry run" if settings.dry_run else "")
 
     def _client(self, timeout: float, attempts: int) -> Client:
         settings = self._settings
@@ -91,6 +95,7 @@ class Controller:
                 audit.run_forever(),
                 self._installation.look_forever(on_change=store.touch_all, on_silence=audit.doubt),
                 self._events.post_forever(),
+                self._rights.until_a_namespace_opens(),
                 self._reconciler.run_forever(
                     lambda: audit.synced_once and self._leading(), lambda: audit.trusted
                 ),
@@ -112,8 +117,6 @@ class Controller:
 
 def run(settings: Settings) -> None:
     controller = Controller(settings)
-    scope = ", ".join(settings.namespaces) or "all namespaces"
-    log.info("scalegate %s watches %s%s", __version__, scope, " in a dry run" if settings.dry_run else "")
     gc.set_threshold(_GC_WHILE_SYNCING)
     sys.setswitchinterval(0.001)  # a write's thread waits this long for its turn after each socket call
     exit_code = 1

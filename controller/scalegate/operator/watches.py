@@ -46,15 +46,6 @@ def namespaces_for(kind: Kind, settings: Settings) -> tuple[str, ...]:
     return (kind.namespaced and settings.namespaces) or ("",)
 
 
-def require_rights(client: Client, settings: Settings) -> None:
-    """Fails at once for a missing right to list, or for a bad selector."""
-    for kind in WATCHED:
-        # Only the user's selector can be bad, and ours would make the server go through every pod.
-        query = {"limit": 1, "labelSelector": settings.selector if kind is kinds.RAY_CLUSTER else None}
-        for namespace in namespaces_for(kind, settings):
-            client.request("GET", kind.path(namespace), query=query)
-
-
 class _NoDiff(kopf.DiffBaseStorage):
     """Spares kopf a copy of every object, which only change handlers need."""
 
