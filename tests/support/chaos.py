@@ -155,6 +155,7 @@ class Chaos:
         for each in self.scene.client.list(WORKLOAD, self.scene.namespace):
             if is_true(each, "Finished"):
                 with contextlib.suppress(ApiError):  # it has gone with its owner
+                    self.scene.patch(WORKLOAD, each["metadata"]["name"], {"metadata": {"finalizers": None}})
                     self.scene.delete(WORKLOAD, each["metadata"]["name"])
 
     def settle(self):
