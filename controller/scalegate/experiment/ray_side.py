@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ray.core.generated import autoscaler_pb2
-
 from scalegate.autoscaler.idle import records
 from scalegate.autoscaler.idle.reporter import Reporter
 from scalegate.autoscaler.seams.gcs import Gcs
+from scalegate.autoscaler.seams.loop import resource_state
 from scalegate.contract.fields import Json
 from scalegate.contract.status import ACTIVE
 from scalegate.experiment.scenario import Demand, Variant
@@ -128,8 +127,7 @@ class RaySide:
 
     def _state(self) -> Any:
         assert self._stand_in
-        reply = self._stand_in.gcs.get_cluster_resource_state()
-        return autoscaler_pb2.GetClusterResourceStateReply.FromString(reply).cluster_resource_state
+        return resource_state(self._stand_in.gcs.get_cluster_resource_state())
 
     def _tables(self) -> records.Tables:
         return records.Tables(drivers=(records.Driver("01000000"),) if self.driver else ())

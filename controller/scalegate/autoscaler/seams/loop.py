@@ -111,17 +111,17 @@ class StateTap:
     def take(self) -> Any:
         """The state fetched since the last call, or None."""
         reply, self._reply = self._reply, None
-        return None if reply is None else _resource_state(reply)
+        return None if reply is None else resource_state(reply)
 
     def pods_with_ray(self) -> set[str]:
         """Those with a live node in the state that has yet to be taken."""
         from ray.core.generated.autoscaler_pb2 import NodeStatus
 
-        nodes = _resource_state(self._reply or b"").node_states
+        nodes = resource_state(self._reply or b"").node_states
         return {node.instance_id for node in nodes if node.status != NodeStatus.DEAD}
 
 
-def _resource_state(reply: bytes) -> Any:
+def resource_state(reply: bytes) -> Any:
     from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
 
     return GetClusterResourceStateReply.FromString(reply).cluster_resource_state
