@@ -17,7 +17,7 @@ from scalegate.kube import crd_patches
 from scalegate.kube.client import ApiError
 from scalegate.kube.crd import GateShape, field_schema, gate_shape
 from scalegate.kube.crd_patches import IDLE_TERMINATION, PATCHES, SCALE_GATE, apply_patches, remove_patches
-from scalegate.kube.kinds import CRD, RAY_CLUSTER_CRD, Kind
+from scalegate.kube.kinds import CRD, DEPLOYMENT, RAY_CLUSTER_CRD, Kind
 from scalegate.kube.kuberay import operator_versions
 from scalegate.manifests.reading import read_manifests
 from scalegate.sandbox.cluster import Sandbox
@@ -213,14 +213,13 @@ def test_the_operators_version_is_found(scene):
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }
-    deployments = Kind("apps/v1", "Deployment", "deployments")
     scene.client.create(
-        deployments, {"metadata": {"name": "o", "namespace": scene.namespace, "labels": labels}, "spec": spec}
+        DEPLOYMENT, {"metadata": {"name": "o", "namespace": scene.namespace, "labels": labels}, "spec": spec}
     )
     try:
         assert operator_versions(scene.client) == {"v9.9.0"}
     finally:
-        scene.delete(deployments, "o")
+        scene.delete(DEPLOYMENT, "o")
 
 
 @pytest.mark.own_sandbox
