@@ -21,6 +21,7 @@ from scalegate.experiment.inputs import (
 )
 from scalegate.experiment.scenario import Neighbour, Quota, Timers, Variant
 from scalegate.kube.kinds import LOCAL_QUEUE
+from scalegate.manifests.autoscaler_version import V2_VARIABLE
 from scalegate.manifests.extension import enable
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.manifests.reading import Object
@@ -106,9 +107,7 @@ def _allow_priorities(spec: Object) -> None:
     for group in (spec["headGroupSpec"], *worker_groups({"spec": spec})):
         _drop(group["template"]["spec"], "restartPolicy")
     for container in spec["headGroupSpec"]["template"]["spec"].get("containers") or []:
-        container["env"] = [
-            e for e in container.get("env") or [] if e.get("name") != "RAY_enable_autoscaler_v2"
-        ]
+        container["env"] = [e for e in container.get("env") or [] if e.get("name") != V2_VARIABLE]
 
 
 class Copies:

@@ -17,6 +17,12 @@ from scalegate.explain.findings import Finding, error, warning
 from scalegate.explain.snapshot import Snapshot
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.wording import listed
+from scalegate.manifests.autoscaler_version import (
+    V2_VARIABLE,
+    kuberay_sees_v2,
+    ray_has_priorities,
+    variable_selects_v1,
+)
 from scalegate.manifests.bundle import build_zip
 from scalegate.manifests.ray_objects import field_name
 from scalegate.model.parsing import Meta, parse
@@ -25,7 +31,6 @@ from scalegate.model.versions import image_tag, version_of
 OLDEST_RAY, NEWEST_RAY = (2, 56), (2, 61)
 
 _RAYS = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
-_V2_VARIABLE = "RAY_enable_autoscaler_v2"
 _GITOPS = {"argocd.argoproj.io": "Argo CD", "toolkit.fluxcd.io": "Flux", "fleet.cattle.io": "Fleet"}
 _TIME_TO_REPORT = 120.0  # from the head pod's start until its extension has surely written a record
 _NEW_HEAD = "it takes effect with a new head pod, which ends the work on the cluster"
@@ -75,11 +80,6 @@ def _head_container(subject: Subject) -> Json:
     return containers[0] if containers else {}
 
 
-def _v2_variable(subject: Subject) -> str:
-    env = _head_container(subject).get("env") or []
-    return next((str(each.get("value")).lower() for each in env if each.get("name") == _V2_VARIABLE), "")
-
-
 def _values(subject: Subject) -> Iterator[Finding]:
     for text in subject.cluster.problems:
         problem, _, mend = text.rpartition("; ")
@@ -92,12 +92,11 @@ def _values(subject: Subject) -> Iterator[Finding]:
 def _priorities(subject: Subject) -> Iterator[Finding]:
     cluster, saved = subject.cluster, subject.cluster.mark(names.PRIORITIES)
     if field_priorities(subject.raw):
-        version = version_of(dig(subject.raw, "spec", "rayVersion"))
-        v2 = subject.head.autoscaler.get("version") == "v2" or _v2_variable(subject) in ("1", "true")
-        needs = [] if v2 else [f"{_field(subject, 'autoscalerOptions.version')}: v2"]
-        needs += (
-            [] if version and version >= OLDEST_RAY else [f"{_field(subject, 'rayVersion')} 2.56 or later"]
+        needs = (
+            [] if kuberay_sees_v2(subject.raw) else [f"{_field(subject, 'autoscalerOptions.version')}: v2"]
         )
+        if not ray_has_priorities(subject.raw):
+            needs.append(f"{_field(subject, 'rayVersion')} 2.56 or later")
         if needs:
             yield error(
                 "priority-refused",
@@ -177,8 +176,8 @@ def _autoscaler(subject: Subject) -> Iterator[Finding]:
     off = "selects autoscaler v1, so there is no fallback and no idle termination"
     if subject.head.autoscaler.get("version") == "v1":
         yield error("autoscaler-v1", f"{_field(subject, 'autoscalerOptions.version')} {off}", "set it to v2")
-    elif _v2_variable(subject) in ("0", "false"):
-        yield error("autoscaler-v1", f"The head's {_V2_VARIABLE} {off}", "remove the variable")
+    elif variable_selects_v1(subject.raw):
+        yield error("autoscaler-v1", f"The head's {V2_VARIABLE} {off}", "remove the variable")
     if subject.cluster.autoscaler:
         return  # the extension itself says whether it works
     image = subject.head.autoscaler.get("image") or _head_container(subject).get("image")

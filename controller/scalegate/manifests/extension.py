@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,12 @@ from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json, annotations, dig, runs_extension, shown, worker_groups
 from scalegate.contract.idle import SECONDS_FIELD, idle_setting
 from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
+from scalegate.manifests.autoscaler_version import (
+    V2_VARIABLE,
+    kuberay_sees_v2,
+    ray_has_priorities,
+    variable_selects_v1,
+)
 from scalegate.manifests.command import START_VARIABLE, add_script, remove_script
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
 from scalegate.manifests.reading import Object
@@ -20,9 +25,6 @@ Warn = Callable[[str], object]
 # Lists the settings that `enable` added and a user might have written too, so that `disable` spares theirs.
 ADDED = "scalegate.dev/added-by-enable"
 
-_V2_VARIABLE = "RAY_enable_autoscaler_v2"
-_TRUE = ("1", "true")  # Ray reads these in any case, KubeRay only as written
-_RELEASE = re.compile(r"\s*v?([0-9]{1,9})\.([0-9]{1,9})")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HEAD_POD = ("headGroupSpec", "template", "spec")
 
@@ -254,19 +256,12 @@ def _set_idle(obj: Object, seconds: float | None, action: str | None, warn: Warn
 
 
 def _check_versions(obj: Object, warn: Warn) -> None:
-    """Under KubeRay, Ray runs autoscaler v2 unless it is told otherwise."""
     cluster = as_cluster(obj)
-    version = cluster["spec"]["autoscalerOptions"].get("version")
     field = field_name(obj, "autoscalerOptions.version")
-    env = (dig(cluster["spec"], *_HEAD_POD, "containers") or [{}])[0].get("env") or []
-    entry: Json = next((each for each in env if each.get("name") == _V2_VARIABLE), {})
-    variable = str(entry.get("value") or "")
     off = "selects autoscaler v1, so fallback and idle termination are off"
-    if version == "v1":
+    if cluster["spec"]["autoscalerOptions"].get("version") == "v1":
         warn(f"{field} {off}; set it to v2")
-    elif entry and "valueFrom" not in entry and variable.lower() not in _TRUE:
-        warn(f"the head's {_V2_VARIABLE} {off}; remove the variable")
-    release = _RELEASE.match(str(cluster["spec"].get("rayVersion")))
-    is_recent = release and (int(release[1]), int(release[2])) >= (2, 56)
-    if _field_priorities(obj) and not (is_recent and (version == "v2" or variable in _TRUE)):
+    elif variable_selects_v1(cluster):
+        warn(f"the head's {V2_VARIABLE} {off}; remove the variable")
+    if _field_priorities(obj) and not (ray_has_priorities(cluster) and kuberay_sees_v2(cluster)):
         warn(f"KubeRay accepts priority only with {field}: v2 and a rayVersion of 2.56 or later; set both")

@@ -8,7 +8,7 @@ OBJECT_GATES: Version = (1, 8)  # from this KubeRay on, one string in a `scaleGa
 
 
 def version_of(text: object) -> Version | None:
-    match = re.match(r"v?(\d{1,4})\.(\d{1,4})", str(text))
+    match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", str(text))
     return (int(match[1]), int(match[2])) if match else None
 
 

@@ -66,10 +66,10 @@ def on_ray(version):
     return json.loads(json.dumps(ray(Group("spot"))).replace("2.61.0", version))
 
 
-def with_v2_variable(value):
-    obj = ray(Group("spot"), cluster={"autoscalerOptions": {"version": None}})
+def with_v2_variable(priority=0, **entry):
+    obj = ray(Group("spot", priority=priority), cluster={"autoscalerOptions": {"version": None}})
     head = obj["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
-    head["env"] = [{"name": "RAY_enable_autoscaler_v2", "value": value}]
+    head["env"] = [{"name": "RAY_enable_autoscaler_v2", **entry}]
     return obj
 
 
@@ -94,7 +94,16 @@ CASES = {
     "a new Ray": ([on_ray("2.70.0")], "warning extension-inactive"),
     "no autoscaling": ([changed({"spec": {"enableInTreeAutoscaling": False}})], "error autoscaling-off"),
     "v1": ([ray(Group("spot"), cluster={"autoscalerOptions": {"version": "v1"}})], "error autoscaler-v1"),
-    "v1 by variable": ([with_v2_variable("0")], "error autoscaler-v1"),
+    "v1 by variable": ([with_v2_variable(value="0")], "error autoscaler-v1"),
+    "a word that Ray takes for false": ([with_v2_variable(value="yes")], "error autoscaler-v1"),
+    "an empty variable": ([with_v2_variable()], "error autoscaler-v1"),
+    "a variable set elsewhere": ([with_v2_variable(valueFrom={"configMapKeyRef": {}})], ""),
+    "true to Ray alone": ([with_v2_variable(value="True")], ""),
+    "priority with the variable": ([with_v2_variable(priority=1, value="true")], ""),
+    "priority, and true to Ray alone": (
+        [with_v2_variable(priority=1, value="True")],
+        "error priority-refused",
+    ),
     "priority without v2": (
         [ray(cluster={"autoscalerOptions": {"version": None}})],
         "error priority-refused",
