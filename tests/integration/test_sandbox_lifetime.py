@@ -52,10 +52,10 @@ with Sandbox.up() as sandbox, Scene(sandbox.client, "any") as scene:
 
 
 def as_ordinary_user(argv, tmp_path):
-    """Root's Python and cache may lie in folders closed to others. A private view of them is opened."""
+    """Root's Python, checkout and cache may be closed to others. A private view of them is opened."""
     if os.getuid() != 0:
         return argv
-    needed = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix, ROOT)]
+    needed = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix, ROOT / "controller")]
     closed = {folder for path in needed for folder in path.parents if not folder.stat().st_mode & 0o001}
     mounts = {str(path): str(path) for path in needed}
     for number, folder in enumerate([*closed, Path("/scalegate-cache")]):
