@@ -8,7 +8,7 @@ from functools import cache
 
 from scalegate import __version__
 from scalegate.contract import names
-from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
+from scalegate.contract.fields import FieldError, dig, shown, worker_groups
 from scalegate.contract.idle import DELETE
 from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
 from scalegate.contract.status import ACTIVE
@@ -24,7 +24,7 @@ from scalegate.manifests.autoscaler_version import (
     variable_selects_v1,
 )
 from scalegate.manifests.bundle import build_zip
-from scalegate.manifests.ray_objects import field_name
+from scalegate.manifests.ray_objects import field_name, head_container
 from scalegate.model.parsing import Meta, parse
 from scalegate.model.versions import image_tag, version_of
 
@@ -73,11 +73,6 @@ def _enabling(subject: Subject) -> str:
 
 def _field(subject: Subject, path: str) -> str:
     return field_name(subject.entry.obj, path)
-
-
-def _head_container(subject: Subject) -> Json:
-    containers = dig(subject.raw, "spec", "headGroupSpec", "template", "spec", "containers")
-    return containers[0] if containers else {}
 
 
 def _values(subject: Subject) -> Iterator[Finding]:
@@ -180,7 +175,7 @@ def _autoscaler(subject: Subject) -> Iterator[Finding]:
         yield error("autoscaler-v1", f"The head's {V2_VARIABLE} {off}", "remove the variable")
     if subject.cluster.autoscaler:
         return  # the extension itself says whether it works
-    image = subject.head.autoscaler.get("image") or _head_container(subject).get("image")
+    image = subject.head.autoscaler.get("image") or head_container(subject.raw).get("image")
     tag = image_tag(image) if "rayproject/" in str(image) else ""  # others number their images as they like
     version = version_of(tag) or version_of(dig(subject.raw, "spec", "rayVersion"))
     if version and not OLDEST_RAY <= version <= NEWEST_RAY:

@@ -1,6 +1,7 @@
 """Which of Ray's autoscalers a RayCluster selects. Ray and KubeRay read the same settings differently."""
 
 from scalegate.contract.fields import Json, dig
+from scalegate.manifests.ray_objects import head_container
 from scalegate.model.versions import version_of
 
 V2_VARIABLE = "RAY_enable_autoscaler_v2"
@@ -26,5 +27,5 @@ def ray_has_priorities(cluster: Json) -> bool:
 
 
 def _variable(cluster: Json) -> Json:
-    containers = dig(cluster, "spec", "headGroupSpec", "template", "spec", "containers") or [{}]
-    return next((each for each in containers[0].get("env") or [] if each.get("name") == V2_VARIABLE), {})
+    env = head_container(cluster).get("env") or []
+    return next((each for each in env if each.get("name") == V2_VARIABLE), {})

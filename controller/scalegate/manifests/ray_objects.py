@@ -47,6 +47,11 @@ def as_cluster(obj: Json) -> Json:
     return {"metadata": obj.get("metadata"), "spec": dig(obj, *CLUSTER_SPEC[obj["kind"]])}
 
 
+def head_container(cluster: Json) -> Json:
+    containers = dig(cluster, "spec", "headGroupSpec", "template", "spec", "containers")
+    return containers[0] if containers else {}
+
+
 def field_name(obj: Json, path: str = "") -> str:
     """The full name of a field of the cluster's spec."""
     return ".".join(filter(None, [*CLUSTER_SPEC[obj["kind"]], path]))
