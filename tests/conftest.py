@@ -8,7 +8,7 @@ import pytest
 MARKERS = [
     "sandbox_only: needs the sandbox's process control or its marked pods; deselected on kind",
     "own_sandbox: starts a sandbox itself, so it runs before the shared one is up; deselected on kind",
-    "disruptive: stops a part of the control plane; leave it out on a sandbox that others use",
+    "disruptive: stops a part of the control plane or changes what all namespaces see, so it runs alone",
 ]
 
 
@@ -51,6 +51,14 @@ def pytest_runtest_makereport(item, call):
                 if text:
                     report.sections.append((title, "\n".join(text.splitlines()[-80:])))
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_kubectl_cache(tmp_path_factory):
+    """kubectl and Helm remember an address's kinds for hours, and the next sandbox may get the same port."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECACHEDIR", str(tmp_path_factory.mktemp("kubectl")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -25,9 +25,12 @@ from scalegate.sandbox.programs import kuberay, tool
 from scalegate.sandbox.settings import Settings
 from scalegate.sandbox.waiting import wait_for
 from tests.support.controller import Controller
-from tests.support.install import ROOT, run
+from tests.support.install import ROOT, kubectl, run
 from tests.support.manifests import objects_in, ray_object
 from tests.support.scene import LiveScene
+
+# Every client of the cluster sees these CRDs come and go, and `doctor` would see the made-up operator.
+pytestmark = pytest.mark.disruptive
 
 OLD, NEW = "1.7.0", "1.8.0"
 FILE = "ray.io_rayclusters.yaml"
@@ -74,14 +77,15 @@ def wait_until_kept(client, kind, namespace, name, gates):
 class Copy:
     def __init__(self, client, namespace):
         self.client, self.namespace = client, namespace
-        self.kind = Kind(f"ray-{secrets.token_hex(3)}.example.com/v1", "RayCluster", "copies")
+        # Under KubeRay's kind, it would be what `kubectl get raycluster` finds.
+        self.kind = Kind(f"ray-{secrets.token_hex(3)}.example.com/v1", "Copy", "copies")
         self.name = f"copies.{self.kind.group}"
         self.said = []
 
     def install(self, version):
         spec = stock(version)["spec"] | {
             "group": self.kind.group,
-            "names": {"kind": "RayCluster", "plural": "copies"},
+            "names": {"kind": "Copy", "plural": "copies"},
         }
         spec["versions"] = spec["versions"][:1]
         if self.crd():
@@ -89,9 +93,8 @@ class Copy:
             return
         self.client.create(CRD, {"metadata": {"name": self.name}, "spec": spec})
         wait_for(lambda: self.client.served(self.kind.api_version), "the CRD")
-        self.client.create(
-            self.kind, ray_object(namespace=self.namespace) | {"apiVersion": self.kind.api_version}
-        )
+        cluster = ray_object(namespace=self.namespace)
+        self.client.create(self.kind, cluster | {"apiVersion": self.kind.api_version, "kind": "Copy"})
 
     def crd(self):
         return self.client.get(CRD, None, self.name)
@@ -124,6 +127,13 @@ def copy(scene, monkeypatch):
 
 def v1(crd):
     return crd["spec"]["versions"][0]["schema"]
+
+
+def test_kubectl_does_not_take_the_copy_for_a_raycluster(copy, scene, tmp_path):
+    copy.install(OLD)
+    scene.apply(scene.ray_cluster(mode=None, cluster={"suspend": True}))
+    flags = f"--cache-dir={tmp_path}", f"--namespace={scene.namespace}", "-o=name"
+    assert kubectl(scene.backend.kubeconfig, "get", "raycluster", *flags) == "raycluster.ray.io/ray\n"
 
 
 def test_the_command_and_the_components_agree_and_remove_undoes_them(copy, tmp_path):
