@@ -27,7 +27,7 @@ _STORY = "tests/e2e/test_story.py::test_work_falls_back_and_returns"
 _FIELD = "tests/e2e/test_field_cases.py"
 # What every combination runs: both modes, a parent, what is no refusal, and both halves together.
 COMMON = (
-    f"{_GATING}::test_a_gate_holds_through_the_trim_and_a_restart_and_clears_when_quota_frees",
+    f"{_GATING}::test_a_gate_outlasts_the_trim_and_a_restart_and_clears_when_quota_frees",
     f"{_GATING}::test_a_parents_cluster_is_gated_and_cleared_and_nothing_is_made_anew[ray_job-elastic]",
     f"{_GATING}::test_what_is_no_refusal_gets_one_event_and_no_gate",
     f"{_FIELD}::test_what_fits_runs_and_the_rest_starts_when_quota_frees[pod]",

@@ -32,12 +32,14 @@ def uids(objects):
 
 
 @MODES
-def test_a_gate_holds_through_the_trim_and_a_restart_and_clears_when_quota_frees(scene, controller, mode):
+def test_a_gate_outlasts_the_trim_and_a_restart_and_clears_when_quota_frees(scene, stopped_controller, mode):
+    controller = stopped_controller.start("--retry-after=10m")  # so that no retry is what clears it
     scene.queue()
     refuse(scene, scene.ray_cluster(mode=mode))
     gate = scene.gates()["reserved"]
-    assert controller.metric("scalegate_replicas_held_back", cluster_queue=scene.unique("main")) == 2
     (event,) = scene.wait_for(lambda: scene.events(notices.GATED), "the Event")
+    queue = {"cluster_queue": scene.unique("main")}
+    scene.wait_for(lambda: controller.metric("scalegate_replicas_held_back", **queue) == 2, "the metric")
     assert "held at 2 of" in event["note"]
 
     scene.scale({"reserved": 2, "spot": 2})
