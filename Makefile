@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' controller/scalegate/__init__.py)
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 # Cluster tests mostly wait, so three at a time share one sandbox. Those that cannot share run afterwards.
-ALONE := own_sandbox or disruptive
+ALONE := own_sandbox or disruptive or live_ray
 SHARING := --one-sandbox -n 3 --dist loadfile -m "not ($(ALONE))"
 OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 

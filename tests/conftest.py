@@ -9,6 +9,7 @@ MARKERS = [
     "sandbox_only: needs the sandbox's process control or its marked pods; deselected on kind",
     "own_sandbox: starts a sandbox itself, so it runs before the shared one is up; deselected on kind",
     "disruptive: stops a part of the control plane or changes what all namespaces see, so it runs alone",
+    "live_ray: starts real Ray, which gives up on a node that takes 30 s to start, so it runs alone",
 ]
 
 
@@ -70,10 +71,10 @@ def backend():
 
 
 @pytest.fixture
-def scene(backend):
+def scene(backend, request):
     from tests.support.scene import LiveScene
 
-    with LiveScene(backend) as scene:
+    with LiveScene(backend, may_run_ray=bool(request.node.get_closest_marker("live_ray"))) as scene:
         yield scene
 
 

@@ -56,6 +56,7 @@ def assert_nothing_is_left(reader):
 
 
 @pytest.mark.sandbox_only
+@pytest.mark.live_ray
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["ctrl-c", "closed terminal"])
 def test_an_interruption_ends_it_cleanly(demo, number):
     process, reader = demo
@@ -65,6 +66,7 @@ def test_an_interruption_ends_it_cleanly(demo, number):
 
 
 @pytest.mark.sandbox_only
+@pytest.mark.live_ray
 def test_a_step_that_fails_ends_it_with_one_line(demo):
     process, reader = demo
     reader.client.delete(RAY_CLUSTER, reader.namespace, "train")

@@ -15,6 +15,8 @@ from tests.support.controller import Controller
 from tests.support.idle import PATIENCE, THRESHOLD, Ray
 from tests.support.scene import Group, LiveScene
 
+pytestmark = pytest.mark.live_ray
+
 
 @pytest.fixture(scope="module")
 def scene(backend):

@@ -16,6 +16,7 @@ from tests.support.idle import PATIENCE, THRESHOLD, Ray
 from tests.support.scene import Group
 
 
+@pytest.mark.live_ray
 @pytest.mark.parametrize("mode", ["elastic", "pod"])
 def test_idle_workers_are_suspended_resumed_and_deleted(scene, stopped_controller, mode):
     scene.queue()

@@ -18,6 +18,8 @@ from scalegate.manifests.extension import enable
 from scalegate.sandbox.reader import is_gated
 from tests.support.scene import Group
 
+pytestmark = pytest.mark.live_ray
+
 OFTEN = {"env": [{"name": "AUTOSCALER_UPDATE_INTERVAL_S", "value": "1"}]}
 GANG = """(
     gang := ray.util.placement_group([{"CPU": 1}] * 4),

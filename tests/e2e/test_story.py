@@ -26,6 +26,7 @@ def gate_states(stage):
     return [each for each, _ in itertools.groupby(map(state, stage.clusters.versions(TRAIN)))]
 
 
+@pytest.mark.live_ray
 @pytest.mark.parametrize("mode", ["elastic", "pod"])
 def test_work_falls_back_and_returns(scene, stopped_controller, mode):
     controller = stopped_controller.start(*CONTROLLER_FLAGS)

@@ -12,7 +12,7 @@ from scalegate.manifests.extension import enable
 from tests.support.install import CHART, Release
 from tests.support.scene import Group
 
-pytestmark = pytest.mark.sandbox_only
+pytestmark = [pytest.mark.sandbox_only, pytest.mark.live_ray]
 
 DRIVER = """
     import ray

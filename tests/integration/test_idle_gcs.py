@@ -22,6 +22,8 @@ import pytest
 from scalegate.autoscaler.idle.predicate import Busy, judge
 from scalegate.autoscaler.seams.gcs import Gcs, GcsError
 
+pytestmark = pytest.mark.live_ray
+
 ADDRESS = "127.0.0.1:6379"
 RAY = str(Path(sys.executable).with_name("ray"))
 CONNECT = f"import ray; ray.init('{ADDRESS}', namespace='etl')\n"

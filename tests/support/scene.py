@@ -11,14 +11,19 @@ __all__ = ["Group", "LiveScene"]
 
 
 class LiveScene(Scene):
-    def __init__(self, backend):
+    def __init__(self, backend, may_run_ray=True):
         super().__init__(backend.client, backend.ray_image, prefix="test")
         self.backend = backend
+        self._may_run_ray = may_run_ray
         self._commands = contextlib.ExitStack()
 
     def __exit__(self, *error):
         self._commands.close()
         super().__exit__(*error)
+
+    def ray_cluster(self, *groups, real=False, **options):
+        assert self._may_run_ray or not real, "mark the test live_ray, so that it has the cores to itself"
+        return super().ray_cluster(*groups, real=real, **options)
 
     def exec(self, pod, argv, container=None, **popen):
         """A Popen with text pipes for stdin and stdout. It ends with the test."""
