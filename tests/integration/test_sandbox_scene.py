@@ -1,5 +1,7 @@
 """The scene's builders, on real Kueue and KubeRay."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from scalegate.kube.kinds import POD, RAY_CLUSTER
@@ -51,6 +53,16 @@ def test_a_parent_gets_a_cluster(scene, build):
     name = scene.start(getattr(scene, build)(Group("reserved", replicas=1)))
     assert scene.get(RAY_CLUSTER, name)["metadata"]["ownerReferences"]
     assert scene.ready() == {"reserved": 1}
+
+
+def test_a_service_that_is_admitted_after_its_cluster_was_made_ends_up_with_one_cluster(scene):
+    with ThreadPoolExecutor() as pool:
+        started = pool.submit(scene.start, scene.ray_service())
+        scene.wait_for(scene.cluster, "the suspended cluster")
+        scene.queue()
+        name = started.result()
+    assert [each["metadata"]["name"] for each in scene.client.list(RAY_CLUSTER, scene.namespace)] == [name]
+    assert len(scene.pods(role="head")) == 1
 
 
 def test_a_slow_pod_is_admitted_and_stays_pending_until_told(scene):

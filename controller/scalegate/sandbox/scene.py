@@ -169,15 +169,18 @@ class Scene(Reader):
                 if ours and dig(cluster, "status", "state") == "ready":
                     return str(meta["name"])
                 if ours and obj["kind"] == kinds.RAY_SERVICE.name and cluster["spec"].get("suspend"):
-                    self._resume_with_service(obj["metadata"]["name"], meta["name"])
+                    self._remake_once_admitted(obj["metadata"]["name"], meta["name"])
             return None
 
         return self.wait_for(ready, f"{obj['kind']} {obj['metadata']['name']} to be ready", timeout)
 
-    def _resume_with_service(self, service: str, cluster: str) -> None:
-        """A cluster that KubeRay 1.8 makes before Kueue has admitted its RayService can stay suspended."""
+    def _remake_once_admitted(self, service: str, cluster: str) -> None:
+        """A cluster that KubeRay 1.8 makes before Kueue has admitted its RayService stays suspended.
+
+        Deleted, it is made again at once. Resumed, it would linger beside its replacement.
+        """
         if dig(self.get(kinds.RAY_SERVICE, service), "spec", "rayClusterConfig", "suspend") is False:
-            self.patch(kinds.RAY_CLUSTER, cluster, {"spec": {"suspend": False}})
+            self.delete(kinds.RAY_CLUSTER, cluster)
 
     def head(self, cluster: str | None = None, timeout: float = 180) -> str:
         """The name of the head pod, once it is ready."""
