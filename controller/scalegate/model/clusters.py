@@ -18,6 +18,16 @@ T = TypeVar("T")
 PARENT_KINDS = ("RayJob", "RayService")
 
 
+@dataclass(frozen=True, slots=True)
+class BadValue:
+    """A value of one of our own settings that cannot be read, and so counts as absent."""
+
+    field: str
+    problem: str
+    mend: str
+    of_idle_setting: bool = False
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Group:
     name: str
@@ -57,7 +67,8 @@ class Cluster:
     runs_extension: bool
     autoscaler: AutoscalerStatus | None
     idle: IdleSetting | None
-    problems: tuple[str, ...]  # bad values, each read as if absent
+    problems: tuple[str, ...]  # `bad_values` as sentences
+    bad_values: tuple[BadValue, ...] = ()
 
     def mark(self, key: str) -> str | None:
         return (self.marks or {}).get(key)
@@ -97,13 +108,13 @@ _MARKS = (names.GATES, names.PRIORITIES, names.AUTOSCALER, names.IDLE_EXPIRED)
 
 def parse_cluster(obj: Json) -> Cluster:
     wire = parse(_Cluster, obj)
-    problems: list[str] = []
+    bad: list[BadValue] = []
 
-    def lenient(read: Callable[[], T]) -> T | None:
+    def lenient(read: Callable[[], T], of_idle_setting: bool = False) -> T | None:
         try:
             return read()
         except FieldError as error:
-            problems.append(str(error))
+            bad.append(BadValue(error.field, error.problem, error.mend, of_idle_setting))
             return None
 
     saved = lenient(lambda: parse_priorities(wire.annotation(names.PRIORITIES)))
@@ -132,8 +143,9 @@ def parse_cluster(obj: Json) -> Cluster:
         unsaved_priorities=format_priorities(priorities) if saved not in (None, priorities) else "",
         runs_extension=runs_extension(obj),
         autoscaler=None if status is None else lenient(lambda: parse_status(status)),
-        idle=lenient(lambda: idle_setting(obj)),
-        problems=tuple(problems),
+        idle=lenient(lambda: idle_setting(obj), of_idle_setting=True),
+        problems=tuple(f"{each.field}: {each.problem}; {each.mend}" for each in bad),
+        bad_values=tuple(bad),
     )
 
 

@@ -1,0 +1,32 @@
+"""One thing that is wrong with a set-up. Events, `doctor`, `why` and `plan` all word this value."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Level(StrEnum):
+    ERROR = "error"  # something does not work
+    WARNING = "warning"  # it may be meant, or we cannot be sure
+
+
+class Blocks(StrEnum):
+    """What cannot happen while a problem stands."""
+
+    CLUSTER = "cluster"  # no pod of it starts
+    GROUP = "group"  # no pod of `Problem.group` starts, or Ray never asks for one
+    FALLBACK = "fallback"
+    IDLE_TERMINATION = "idle-termination"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    code: str  # API: scripts filter on it
+    subject: str  # the field or the object to change
+    sentence: str
+    remedy: str
+    level: Level = Level.ERROR
+    blocks: Blocks | None = None
+    group: str = ""  # the worker group that it is about, if there is one
+
+    def __str__(self) -> str:
+        return f"{self.sentence}; {self.remedy}"
