@@ -20,6 +20,8 @@ from ray.autoscaler.v2.scheduler import (
     SchedulingNodeStatus,
 )
 
+from scalegate.contract.fallback import Preference, preference
+
 DEMAND = ResourceRequestSource.PENDING_DEMAND
 CONSTRAINT = ResourceRequestSource.CLUSTER_RESOURCE_CONSTRAINT
 
@@ -60,23 +62,21 @@ class Placement:
         if not self.priorities:
             return tier, labels, spares_gpu, *fit
         if node.status is not SchedulingNodeStatus.TO_LAUNCH:  # priorities choose what to launch, no more
-            return tier, labels, spares_gpu, 1.0, math.inf, *fit
+            return tier, *Preference(labels, spares_gpu, availability=1, priority=math.inf), *fit
         group = ghost.group if ghost else node.node_type
-        recovered = self.request.recoverable_resource_availabilities.get(group, 1.0)
-        return (
-            tier,
-            labels,
-            _spares_accelerators(node, source),
-            recovered,
+        preferred = preference(
+            _present(node.total_resources),
+            {name for each in node.get_sched_requests(source) for name in _present(each.resources_bundle)},
             self.priorities.get(group, 0),
-            *fit,
+            label_match=labels,
+            availability=self.request.recoverable_resource_availabilities.get(group, 1.0),
+            accelerators=_ACCELERATORS,
         )
+        return tier, *preferred, *fit
 
 
-def _spares_accelerators(node: Any, source: Any) -> bool:
-    present = [name for name in _ACCELERATORS if node.total_resources.get(name)]
-    requests = node.get_sched_requests(source)
-    return not present or any(each.resources_bundle.get(name) for each in requests for name in present)
+def _present(resources: Mapping[str, float]) -> set[str]:
+    return {name for name, amount in resources.items() if amount}
 
 
 _current: ContextVar[Placement | None] = ContextVar("placement", default=None)
