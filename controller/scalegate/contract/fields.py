@@ -49,7 +49,9 @@ def worker_groups(cluster: Json) -> list[Json]:
 
 
 def is_ignored(cluster: Json) -> bool:
-    return is_true(annotations(cluster).get(names.IGNORE))
+    from scalegate.contract import settings  # it imports this module
+
+    return settings.is_ignored(cluster)
 
 
 def is_true(value: object) -> bool:

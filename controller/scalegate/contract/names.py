@@ -4,16 +4,26 @@ QUOTA_GATE = "kueue.k8s.io/quota-exceeded"
 
 # Written by the controller.
 GATES = "scalegate.dev/gates"
+DEFAULTS = "scalegate.dev/defaults"
+SUSPENDED = "scalegate.dev/suspended"
 
 # Written by the extension.
 AUTOSCALER = "scalegate.dev/autoscaler"
 IDLE_EXPIRED = "ray.io/idle-ttl-expired"
 
-# Written by users.
+# Written by users, on a cluster or as the default on its Namespace.
 PRIORITIES = "scalegate.dev/priorities"
 IDLE_SECONDS = "scalegate.dev/idle-termination-seconds"
 IDLE_ACTION = "scalegate.dev/idle-action"
+KEEP_UNTIL = "scalegate.dev/keep-until"
 IGNORE = "scalegate.dev/ignore"
+CAUSES = "scalegate.dev/causes"
+ON_REFUSAL = "scalegate.dev/on-refusal"
+RANK_BY = "scalegate.dev/rank-by"
+
+# Written by users, on a Namespace only.
+ENFORCE = "scalegate.dev/enforce"
+MAX_KEEP = "scalegate.dev/max-keep-seconds"
 
 # How the extension reaches the head pod. The controller recognises it by the zip's path in the command.
 EXTENSION_CONFIG_MAP = "scalegate-autoscaler"

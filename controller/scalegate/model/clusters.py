@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
 from scalegate.contract import names
-from scalegate.contract.fields import MAX_INT32, FieldError, Json, is_ignored, is_true, runs_extension
+from scalegate.contract.fields import MAX_INT32, FieldError, Json, is_true, runs_extension
 from scalegate.contract.gates import Gate, gate_names, parse_gates
-from scalegate.contract.idle import IdleSetting, idle_setting
+from scalegate.contract.idle import IdleSetting, idle_setting, unreadable
 from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
+from scalegate.contract.settings import Settings, priorities_of, settings_of
 from scalegate.contract.status import AutoscalerStatus, parse_status
 from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, Name, Owner, at, parse, uid_of
 from scalegate.model.pods import PodShape, SharedShape
@@ -35,7 +36,7 @@ class Group:
     min_replicas: int
     max_replicas: int
     hosts: int
-    priority: int  # the field, or else the annotation
+    priority: int  # the field, the annotation, the Namespace's default, or its rank
     shape: PodShape
     local_queue: str  # on its template, in pod mode
     scale_gate: tuple[str, ...]
@@ -69,6 +70,7 @@ class Cluster:
     idle: IdleSetting | None
     problems: tuple[str, ...]  # `bad_values` as sentences
     bad_values: tuple[BadValue, ...] = ()
+    settings: Settings = field(default_factory=Settings)
 
     def mark(self, key: str) -> str | None:
         return (self.marks or {}).get(key)
@@ -91,7 +93,7 @@ class _Group:
     min_replicas: Annotated[Count, at("minReplicas")] = 0
     max_replicas: Annotated[Count, at("maxReplicas")] = MAX_INT32
     hosts: Annotated[Count, at("numOfHosts")] = 1
-    priority: int = 0
+    priority: int = 0  # only checked here; `priorities_of` reads it
     shape: Annotated[SharedShape, at("template.spec")] = PodShape()
     labels: Annotated[dict[str, str], at("template.metadata.labels")] = field(default_factory=dict)
 
@@ -103,22 +105,38 @@ class _Cluster(Meta):
     groups: Annotated[tuple[_Group, ...], at("spec.workerGroupSpecs")] = ()
 
 
-_MARKS = (names.GATES, names.PRIORITIES, names.AUTOSCALER, names.IDLE_EXPIRED)
+_MARKS = (
+    names.GATES,
+    names.PRIORITIES,
+    names.AUTOSCALER,
+    names.IDLE_EXPIRED,
+    names.DEFAULTS,
+    names.SUSPENDED,
+)
 
 
 def parse_cluster(obj: Json) -> Cluster:
     wire = parse(_Cluster, obj)
     bad: list[BadValue] = []
 
+    def note(error: FieldError, of_idle_setting: bool = False) -> None:
+        if all(each.field != error.field for each in bad):
+            bad.append(BadValue(error.field, error.problem, error.mend, of_idle_setting))
+
     def lenient(read: Callable[[], T], of_idle_setting: bool = False) -> T | None:
         try:
             return read()
         except FieldError as error:
-            bad.append(BadValue(error.field, error.problem, error.mend, of_idle_setting))
+            note(error, of_idle_setting)
             return None
 
     saved = lenient(lambda: parse_priorities(wire.annotation(names.PRIORITIES)))
-    priorities = (saved or {}) | field_priorities(obj)
+    own = (saved or {}) | field_priorities(obj)
+    settings = settings_of(obj)
+    priorities = priorities_of(obj, note)
+    idle = lenient(lambda: idle_setting(obj), of_idle_setting=True)
+    for error in unreadable(settings):
+        note(error)
     status = wire.annotation(names.AUTOSCALER)
     marks = {key: value for key in _MARKS if (value := wire.annotation(key)) is not None}
     return Cluster(
@@ -132,7 +150,7 @@ def parse_cluster(obj: Json) -> Cluster:
         parent=next((owner for owner in wire.owners if owner.kind in PARENT_KINDS), None),
         local_queue=wire.label(QUEUE_LABEL),
         suspended=wire.suspended,
-        ignored=is_ignored(obj),
+        ignored=settings.ignored,
         groups=tuple(
             _group(group, obj["spec"]["workerGroupSpecs"][index], priorities)
             for index, group in enumerate(wire.groups)
@@ -140,12 +158,13 @@ def parse_cluster(obj: Json) -> Cluster:
         gates=lenient(lambda: parse_gates(wire.annotation(names.GATES))) or {},
         marks=marks if wire.annotations else None,
         # A malformed annotation is the user's to mend, so it is never written over.
-        unsaved_priorities=format_priorities(priorities) if saved not in (None, priorities) else "",
+        unsaved_priorities=format_priorities(own) if saved not in (None, own) else "",
         runs_extension=runs_extension(obj),
         autoscaler=None if status is None else lenient(lambda: parse_status(status)),
-        idle=lenient(lambda: idle_setting(obj), of_idle_setting=True),
+        idle=idle,
         problems=tuple(f"{each.field}: {each.problem}; {each.mend}" for each in bad),
         bad_values=tuple(bad),
+        settings=settings,
     )
 
 
@@ -156,7 +175,7 @@ def _group(wire: _Group, raw: Json, priorities: Mapping[str, int]) -> Group:
         min_replicas=wire.min_replicas,
         max_replicas=wire.max_replicas,
         hosts=max(1, wire.hosts),
-        priority=wire.priority or priorities.get(wire.name, 0),
+        priority=priorities.get(wire.name, 0),
         shape=wire.shape,
         local_queue=wire.labels.get(QUEUE_LABEL, ""),
         scale_gate=gate_names(raw),
