@@ -7,7 +7,8 @@ from statistics import median
 from benchmarks.moments import refused
 from benchmarks.run import in_parallel
 from scalegate.kube.kinds import POD, RAY_CLUSTER, WORKLOAD
-from scalegate.manifests import bundle, extension
+from scalegate.manifests.enabling import objects
+from scalegate.manifests.shipping import bundle
 from scalegate.sandbox.history import History
 from scalegate.sandbox.names import PENDING
 from scalegate.sandbox.reader import is_gated
@@ -63,7 +64,7 @@ def _start_stock(scene):
 def _start_extended(scene):
     scene.queue()
     scene.apply(bundle.config_map())
-    scene.start(extension.enable(scene.ray_cluster(*GROUPS, real=True)))
+    scene.start(objects.enable(scene.ray_cluster(*GROUPS, real=True)))
     return _connect(scene)
 
 

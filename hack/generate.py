@@ -10,9 +10,9 @@ from pathlib import Path
 
 from scalegate import __version__
 from scalegate.contract import names
-from scalegate.manifests.bundle import build_zip
-from scalegate.manifests.extension import enable
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.enabling.objects import enable
+from scalegate.manifests.shipping.bundle import build_zip
+from scalegate.manifests.text.syntax import dump_yaml
 from scalegate.sandbox.programs import tool
 
 CONFIG = Path(__file__).resolve().parents[1] / "config"

@@ -13,8 +13,8 @@ from scalegate.contract.status import ACTIVE, parse_status
 from scalegate.demo.narrator import Narrator
 from scalegate.demo.stage import Stage
 from scalegate.demo.story import CONTROLLER_FLAGS, gates_of
-from scalegate.manifests import bundle
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
+from scalegate.manifests.shipping import bundle
 from scalegate.sandbox.reader import is_gated
 from tests.support.scene import Group
 

@@ -8,7 +8,7 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.kube.kinds import POD
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
 from tests.support.install import CHART, Release
 from tests.support.scene import Group
 

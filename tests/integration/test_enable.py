@@ -10,9 +10,9 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.fields import annotations, runs_extension
 from scalegate.kube.kinds import CONFIG_MAP, RAY_CLUSTER
-from scalegate.manifests import bundle
-from scalegate.manifests.command import SCRIPT, START_VARIABLE
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.shipping import bundle
+from scalegate.manifests.shipping.command import SCRIPT, START_VARIABLE
+from scalegate.manifests.text.syntax import dump_yaml
 from scalegate.sandbox.programs import tool
 from tests.support.install import run
 from tests.support.manifests import SAMPLE, SCALARS, disabled, enabled, objects_in

@@ -9,8 +9,8 @@ import pytest
 
 from scalegate.errors import UserError
 from scalegate.kube import kinds
-from scalegate.manifests.bundle import config_map
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
+from scalegate.manifests.shipping.bundle import config_map
 from scalegate.sandbox.builders import Group
 from tests.support.explain import anywhere, data, run
 from tests.support.install import allowed, kubectl

@@ -11,9 +11,9 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.kube.kinds import RAY_CLUSTER
-from scalegate.manifests.bundle import config_map
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
 from scalegate.manifests.ray_objects import as_cluster
+from scalegate.manifests.shipping.bundle import config_map
 from tests.support.install import CHART, CONFIG, build, documents, kubectl, only, overlay, render
 
 PLACES = {"RayCluster": None, "RayJob": "rayClusterSpec", "RayService": "rayClusterConfig"}

@@ -9,7 +9,7 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.kube.kinds import NAMESPACE, POD, RAY_CLUSTER
-from scalegate.manifests.bundle import config_map
+from scalegate.manifests.shipping.bundle import config_map
 from scalegate.sandbox.builders import merged
 from scalegate.sandbox.programs import tool
 from tests.support.install import (

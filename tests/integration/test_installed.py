@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from scalegate.manifests import bundle
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.shipping import bundle
+from scalegate.manifests.text.syntax import dump_yaml
 from scalegate.sandbox.controller import fetch, free_addresses
 from tests.support.backend import setting
 from tests.support.install import ROOT, documents, run

@@ -11,7 +11,7 @@ from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.contract.status import AutoscalerStatus, format_status
 from scalegate.kube.kinds import RAY_CLUSTER, Kind
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
 from scalegate.policy import notices
 from scalegate.sandbox.builders import merged
 from tests.support.scene import LiveScene

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from scalegate.cli.main import build_app
 from scalegate.kube import kinds
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import Group, merged
 

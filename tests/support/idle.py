@@ -10,7 +10,8 @@ from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.contract.status import AutoscalerStatus, parse_status
 from scalegate.kube.kinds import RAY_CLUSTER
-from scalegate.manifests import bundle, extension
+from scalegate.manifests.enabling import objects
+from scalegate.manifests.shipping import bundle
 
 THRESHOLD = 3
 PATIENCE = 180
@@ -44,7 +45,7 @@ class Ray:
         }
         manifest = scene.ray_cluster(*groups, real=True, cluster=spec, **options)
         scene.apply(bundle.config_map())
-        scene.start(extension.enable(manifest, idle_seconds=THRESHOLD, idle_action=action), PATIENCE)
+        scene.start(objects.enable(manifest, idle_seconds=THRESHOLD, idle_action=action), PATIENCE)
 
     def shell(self, code):
         self._shell = self._shell or self.scene.driver(SHELL)

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from scalegate.manifests.enabling.documents import disable_documents, enable_documents
 from scalegate.manifests.reading import manifests_in, parse_documents
-from scalegate.manifests.switching import disable_documents, enable_documents
 
 SAMPLE = Path(__file__).with_name("ray_cluster.yaml")
 

@@ -38,7 +38,7 @@ def tell(text: object) -> None:
 
 def print_data(output: str, value: object) -> bool:
     """False, with nothing printed, unless JSON or YAML was asked for."""
-    from scalegate.manifests.syntax import dump_yaml
+    from scalegate.manifests.text.syntax import dump_yaml
 
     if output == Format.JSON:
         say(json.dumps(value, indent=2))

@@ -11,7 +11,7 @@ from scalegate.demo.narrator import Narrator
 from scalegate.errors import UserError
 from scalegate.kube.kinds import POD, RAY_CLUSTER, WORKLOAD
 from scalegate.manifests.reading import manifests_in, parse_documents
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.text.syntax import dump_yaml
 from scalegate.sandbox.backend import Backend, output_of
 from scalegate.sandbox.history import History
 from scalegate.sandbox.scene import Scene

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
 from scalegate.errors import UserError
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name, is_ray_object
 from scalegate.manifests.reading import Manifest, Object
 from scalegate.model.clusters import parse_cluster

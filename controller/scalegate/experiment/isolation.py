@@ -22,7 +22,7 @@ from scalegate.experiment.inputs import (
 from scalegate.experiment.scenario import Neighbour, Quota, Timers, Variant
 from scalegate.kube.kinds import LOCAL_QUEUE
 from scalegate.manifests.autoscaler_version import V2_VARIABLE
-from scalegate.manifests.extension import enable
+from scalegate.manifests.enabling.objects import enable
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.manifests.reading import Object
 from scalegate.model.parsing import ELASTIC_ANNOTATION, KUEUE, QUEUE_LABEL

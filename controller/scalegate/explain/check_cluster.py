@@ -23,8 +23,8 @@ from scalegate.manifests.autoscaler_version import (
     ray_has_priorities,
     variable_selects_v1,
 )
-from scalegate.manifests.bundle import build_zip
 from scalegate.manifests.ray_objects import field_name, head_container
+from scalegate.manifests.shipping.bundle import build_zip
 from scalegate.model.parsing import Meta, parse
 from scalegate.model.versions import image_tag, version_of
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from scalegate.contract.fields import dig, shown
 from scalegate.errors import UserError
-from scalegate.manifests.syntax import Budget, Node, TextError, check_size, parse_json, parse_yaml
+from scalegate.manifests.text.syntax import Budget, Node, TextError, check_size, parse_json, parse_yaml
 
 Object = dict[str, Any]
 

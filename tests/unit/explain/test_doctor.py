@@ -15,7 +15,7 @@ from scalegate.explain.snapshot import Entry, Snapshot
 from scalegate.explain.subjects import subjects_in
 from scalegate.kube import kinds
 from scalegate.kube.crd import GateShape
-from scalegate.manifests.bundle import config_map
+from scalegate.manifests.shipping.bundle import config_map
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import Group, merged
 from tests.support.explain import GPU, anywhere, data, queue, ray, run, stored

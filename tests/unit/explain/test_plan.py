@@ -9,7 +9,7 @@ import pytest
 
 from scalegate.errors import UserError
 from scalegate.kube import kinds
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.text.syntax import dump_yaml
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import Group, merged
 from tests.support.explain import GPU, anywhere, data, holder, queue, ray, run, stored

@@ -14,8 +14,8 @@ import pytest
 
 import scalegate
 from scalegate.contract import names
-from scalegate.manifests import bundle
-from scalegate.manifests.command import SCRIPT, START_VARIABLE, add_script
+from scalegate.manifests.shipping import bundle
+from scalegate.manifests.shipping.command import SCRIPT, START_VARIABLE, add_script
 
 PACKAGE = Path(scalegate.__file__).parent
 ARGUMENTS = "--cluster-name c --cluster-namespace n --added-later"

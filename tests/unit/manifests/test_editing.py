@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from scalegate.manifests.editing import rewrite
-from scalegate.manifests.syntax import parse_yaml
+from scalegate.manifests.text.editing import rewrite
+from scalegate.manifests.text.syntax import parse_yaml
 from tests.support.manifests import SAMPLE
 
 CASES = {

@@ -5,9 +5,9 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError, annotations, runs_extension
 from scalegate.contract.idle import IdleSetting, idle_setting
-from scalegate.manifests.command import SCRIPT, START_VARIABLE
-from scalegate.manifests.extension import Unsuitable, disable, enable
+from scalegate.manifests.enabling.objects import Unsuitable, disable, enable
 from scalegate.manifests.ray_objects import as_cluster
+from scalegate.manifests.shipping.command import SCRIPT, START_VARIABLE
 from tests.support.manifests import as_json, ray_object
 
 START = f"${START_VARIABLE}"

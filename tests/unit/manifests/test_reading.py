@@ -8,7 +8,7 @@ import pytest
 from scalegate.errors import UserError
 from scalegate.manifests import reading
 from scalegate.manifests.reading import parse_documents, read_manifests
-from scalegate.manifests.syntax import Budget, dump_yaml, parse_yaml
+from scalegate.manifests.text.syntax import Budget, dump_yaml, parse_yaml
 from tests.support.manifests import SCALARS, as_json, objects_in
 
 A = {"apiVersion": "v1", "kind": "Thing", "metadata": {"name": "a"}, "note": "Zoë\n"}

@@ -5,9 +5,10 @@ from typer.testing import CliRunner
 
 from scalegate.cli.main import build_app
 from scalegate.errors import UserError
-from scalegate.manifests import bundle, extension
+from scalegate.manifests.enabling import objects
 from scalegate.manifests.ray_objects import is_ray_object
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.shipping import bundle
+from scalegate.manifests.text.syntax import dump_yaml
 from tests.support.manifests import SAMPLE, as_json, disabled, enabled, objects_in, ray_object
 
 PLAIN = dump_yaml(ray_object())
@@ -50,8 +51,8 @@ REWRITTEN = {
 
 def expected(obj):
     try:
-        return extension.enable(obj) if is_ray_object(obj) else obj
-    except extension.Unsuitable:
+        return objects.enable(obj) if is_ray_object(obj) else obj
+    except objects.Unsuitable:
         return obj
 
 
@@ -79,7 +80,7 @@ def test_lines_are_only_added():
 
 def test_a_layout_that_cannot_be_edited_is_written_anew():
     text, warnings = PLAIN.replace("metadata:\n  name: c", "metadata:\n  ? name\n  : c"), []
-    assert objects_in(enabled(text, warnings.append))[1] == extension.enable(ray_object())
+    assert objects_in(enabled(text, warnings.append))[1] == objects.enable(ray_object())
     assert "written anew" in warnings[0]
 
 
@@ -88,8 +89,8 @@ def test_each_namespace_gets_one_config_map_before_its_clusters(pack):
     stale = bundle.config_map("b") | {"binaryData": {"scalegate.zip": "b2xk"}}
     a, b, bare = (ray_object(namespace=namespace) for namespace in ("a", "b", None))
     late = bundle.config_map("a")
-    objects = objects_in(enabled("---\n".join(map(dump_yaml, pack([NAMESPACE, stale, a, b, late, a, bare])))))
-    assert [obj if bundle.is_config_map(obj) else obj["kind"] for obj in objects] == [
+    found = objects_in(enabled("---\n".join(map(dump_yaml, pack([NAMESPACE, stale, a, b, late, a, bare])))))
+    assert [obj if bundle.is_config_map(obj) else obj["kind"] for obj in found] == [
         "Namespace",
         bundle.config_map("b"),
         bundle.config_map("a"),

@@ -5,8 +5,8 @@ from scalegate.cli.files import Files, print_manifests
 
 def command(files: Files) -> None:
     """Print manifests with what `enable` added taken off, for `kubectl apply -f -`."""
+    from scalegate.manifests.enabling.documents import disable_documents
     from scalegate.manifests.reading import read_documents
-    from scalegate.manifests.switching import disable_documents
 
     warnings: list[str] = []
     print_manifests(disable_documents(read_documents(files), warnings.append), warnings)

@@ -28,8 +28,8 @@ def command(
     ] = None,
 ) -> None:
     """Print manifests with the autoscaler extension turned on, for `kubectl apply -f -`."""
+    from scalegate.manifests.enabling.documents import enable_documents
     from scalegate.manifests.reading import read_documents
-    from scalegate.manifests.switching import enable_documents
 
     warnings: list[str] = []
     action = idle_action.value if idle_action else None

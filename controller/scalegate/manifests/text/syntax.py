@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 
 from scalegate.contract.fields import shown
-from scalegate.manifests.scalars import number, resolve
+from scalegate.manifests.text.scalars import number, resolve
 
 MAX_DEPTH = 100
 MAX_VALUES = 4_000_000

@@ -9,7 +9,7 @@ from scalegate.contract import names
 from scalegate.contract.fields import Json, dig
 from scalegate.manifests.reading import Object
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 
 
 def build_zip(package: Path = _PACKAGE) -> bytes:

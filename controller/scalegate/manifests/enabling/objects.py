@@ -1,7 +1,6 @@
 """Turning the extension on and off in one RayCluster, RayJob or RayService, given as a plain dict."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,23 +8,23 @@ from typing import Any
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json, annotations, dig, runs_extension, shown, worker_groups
 from scalegate.contract.idle import SECONDS_FIELD, idle_setting
-from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
+from scalegate.contract.priorities import format_priorities, parse_priorities
 from scalegate.manifests.autoscaler_version import (
     V2_VARIABLE,
     kuberay_sees_v2,
     ray_has_priorities,
     variable_selects_v1,
 )
-from scalegate.manifests.command import START_VARIABLE, add_script, remove_script
+from scalegate.manifests.enabling.priorities import priorities_in_fields, priorities_to_save
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
 from scalegate.manifests.reading import Object
+from scalegate.manifests.shipping.command import START_VARIABLE, add_script, remove_script
 
 Warn = Callable[[str], object]
 
 # Lists the settings that `enable` added and a user might have written too, so that `disable` spares theirs.
 ADDED = "scalegate.dev/added-by-enable"
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HEAD_POD = ("headGroupSpec", "template", "spec")
 
 
@@ -190,18 +189,9 @@ def _drop(parent: Object, key: str, unwanted: Callable[[Json], bool]) -> None:
             del parent[key]
 
 
-def _field_priorities(obj: Object) -> dict[str, int]:
-    for index, group in enumerate(worker_groups(as_cluster(obj))):
-        name = group.get("groupName") or ""
-        if not name or (group.get("priority") and any(each in ",=" or each.isspace() for each in name)):
-            field = field_name(obj, f"workerGroupSpecs[{index}].groupName")
-            raise FieldError(field, f"{shown(name)} is not a group name", "use letters, digits and dashes")
-    return field_priorities(as_cluster(obj))
-
-
 def _save_priorities(obj: Object, warn: Warn) -> list[str]:
     saved = parse_priorities(annotations(obj).get(names.PRIORITIES))
-    priorities = (saved | _field_priorities(obj)) or _applied_priorities(obj)
+    priorities = priorities_to_save(obj)
     groups = {group["groupName"] for group in worker_groups(as_cluster(obj))}
     for name in sorted(saved.keys() - groups):
         warn(f"{names.PRIORITIES} names {shown(name)}, which is no worker group; correct or remove it")
@@ -214,19 +204,9 @@ def _save_priorities(obj: Object, warn: Warn) -> list[str]:
     return [names.PRIORITIES]
 
 
-def _applied_priorities(obj: Object) -> dict[str, int]:
-    """Kueue has erased a running cluster's priorities, but `kubectl apply` left a copy of the user's file."""
-    try:
-        applied = {**json.loads(annotations(obj)[_LAST_APPLIED]), "kind": obj["kind"]}
-        check_fields(applied)
-        return _field_priorities(applied)
-    except (KeyError, TypeError, ValueError, RecursionError):
-        return {}
-
-
 def _forget_priorities(obj: Object) -> None:
     """An entry that no field repeats is the only copy of that priority, and stays."""
-    fields = _field_priorities(obj)
+    fields = priorities_in_fields(obj)
     saved = parse_priorities(annotations(obj).get(names.PRIORITIES))
     kept = {group: priority for group, priority in saved.items() if group not in fields}
     _annotate(obj, names.PRIORITIES, format_priorities(kept) or None)
@@ -263,5 +243,5 @@ def _check_versions(obj: Object, warn: Warn) -> None:
         warn(f"{field} {off}; set it to v2")
     elif variable_selects_v1(cluster):
         warn(f"the head's {V2_VARIABLE} {off}; remove the variable")
-    if _field_priorities(obj) and not (ray_has_priorities(cluster) and kuberay_sees_v2(cluster)):
+    if priorities_in_fields(obj) and not (ray_has_priorities(cluster) and kuberay_sees_v2(cluster)):
         warn(f"KubeRay accepts priority only with {field}: v2 and a rayVersion of 2.56 or later; set both")

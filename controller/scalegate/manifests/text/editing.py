@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scalegate.contract.fields import dig
-from scalegate.manifests.syntax import Node, TextError, dump_yaml, key_text, merged, parse_yaml
+from scalegate.manifests.text.syntax import Node, TextError, dump_yaml, key_text, merged, parse_yaml
 
 _DASH = re.compile(r"^ *(-)\s", re.MULTILINE)
 _COMMENT = re.compile(r"( *)#.*\n")

@@ -33,6 +33,12 @@ _USES_VARIABLE = re.compile(rf"\$\{{?{START_VARIABLE}\b")
 _SHELL = re.compile(r"(.*/)?(ba|da|z)?sh")
 
 
+def with_prelude(script: str) -> str | None:
+    """The script behind our present lines. None if it does not start Ray through KubeRay's variable."""
+    bare = _ANY_PRELUDE.sub("", script)
+    return _PRELUDE + bare if _USES_VARIABLE.search(bare) else None
+
+
 def add_script(options: dict[str, Any]) -> bool:
     """Changes `autoscalerOptions` in place. False if the user's own command leaves no way in."""
     command = options.get("command") or []
@@ -43,8 +49,8 @@ def add_script(options: dict[str, Any]) -> bool:
         return False
     for words in (command, options.get("args") or []):
         for index, word in enumerate(words):
-            if _USES_VARIABLE.search(script := _ANY_PRELUDE.sub("", word)):
-                words[index] = _PRELUDE + script
+            if script := with_prelude(word):
+                words[index] = script
                 return True
     return False
 

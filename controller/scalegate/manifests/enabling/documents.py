@@ -6,12 +6,13 @@ from typing import Any
 
 from scalegate.contract.fields import FieldError, dig
 from scalegate.errors import UserError
-from scalegate.manifests import bundle, extension
-from scalegate.manifests.editing import rewrite
-from scalegate.manifests.extension import Unsuitable, Warn
+from scalegate.manifests.enabling import objects
+from scalegate.manifests.enabling.objects import Unsuitable, Warn
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.manifests.reading import Document, Manifest, Object, is_list, manifests_in, typed
-from scalegate.manifests.syntax import dump_yaml
+from scalegate.manifests.shipping import bundle
+from scalegate.manifests.text.editing import rewrite
+from scalegate.manifests.text.syntax import dump_yaml
 
 # What takes an object's place: nothing, itself, or itself with a ConfigMap before it.
 Replace = Callable[[Manifest], list[Object]]
@@ -44,7 +45,7 @@ def enable_documents(
         if not is_ray_object(obj):
             return [obj]
         try:
-            obj = extension.enable(
+            obj = objects.enable(
                 obj, idle_seconds=idle_seconds, idle_action=idle_action, warn=_about(manifest, warn)
             )
         except Unsuitable as reason:
@@ -76,7 +77,7 @@ def disable_documents(documents: Sequence[Document], warn: Warn) -> str:
         if bundle.is_config_map(obj):
             return []
         if is_ray_object(obj):
-            obj = extension.disable(obj, warn=_about(manifest, warn))
+            obj = objects.disable(obj, warn=_about(manifest, warn))
             _warn_of_restart(manifest, obj, warn)
         return [obj]
 

@@ -1,0 +1,12 @@
+"""The earlier names of `scalegate.manifests`."""
+
+MODULES = {
+    "manifests.bundle": ["manifests.shipping.bundle"],
+    "manifests.command": ["manifests.shipping.command"],
+    "manifests.editing": ["manifests.text.editing"],
+    "manifests.extension": ["manifests.enabling.objects"],
+    "manifests.launcher": ["manifests.shipping.launcher"],
+    "manifests.scalars": ["manifests.text.scalars"],
+    "manifests.switching": ["manifests.enabling.documents"],
+    "manifests.syntax": ["manifests.text.syntax"],
+}

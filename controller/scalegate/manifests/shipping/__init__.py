@@ -1,0 +1,1 @@
+"""How the extension gets into a head pod: its zip, the volume and the start command."""
