@@ -9,7 +9,7 @@ import typer
 from scalegate.cli.output import tell
 
 if TYPE_CHECKING:
-    from scalegate.explain.snapshot import Entry, Snapshot
+    from scalegate.explain.inputs.snapshot import Entry, Snapshot
     from scalegate.kube.client import Client
     from scalegate.model.defaults import KueueConfig
 
@@ -58,11 +58,11 @@ class Source:
     def read(
         self, *, quota: bool = True, neighbours: bool = False, config: "KueueConfig | None" = None
     ) -> "Snapshot":
-        from scalegate.explain.snapshot import from_files
+        from scalegate.explain.inputs.snapshot import from_files
 
         if not self.client:
             return from_files(self._files, self.namespace, config)
-        from scalegate.explain.live_snapshot import EVERYTHING, STANDING, from_cluster
+        from scalegate.explain.inputs.live import EVERYTHING, STANDING, from_cluster
 
         wanted = EVERYTHING if quota else STANDING
         return from_cluster(self.client, self.namespace, wanted, neighbours=neighbours, config=config)

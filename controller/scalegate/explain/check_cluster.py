@@ -14,7 +14,7 @@ from scalegate.contract.priorities import field_priorities, format_priorities, p
 from scalegate.contract.status import ACTIVE
 from scalegate.contract.times import format_duration
 from scalegate.explain.findings import Finding, error, warning
-from scalegate.explain.snapshot import Snapshot
+from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.wording import listed
 from scalegate.manifests.autoscaler_version import (

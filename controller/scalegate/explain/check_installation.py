@@ -7,8 +7,8 @@ from scalegate import __version__
 from scalegate.contract.fields import dig
 from scalegate.contract.times import parse_time
 from scalegate.explain.findings import Finding, error, warning
-from scalegate.explain.live_snapshot import readable
-from scalegate.explain.snapshot import Entry
+from scalegate.explain.inputs.live import readable
+from scalegate.explain.inputs.snapshot import Entry
 from scalegate.explain.wording import listed
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from scalegate.contract.fields import worker_groups
 from scalegate.explain.findings import Finding, error, warning
+from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.pod_sets import HEAD, pod_sets
-from scalegate.explain.snapshot import Snapshot
 from scalegate.explain.subjects import DEFAULT_QUEUE, Mode, Subject
 from scalegate.explain.wording import listed
 from scalegate.model.parsing import ELASTIC_ANNOTATION, QUEUE_LABEL

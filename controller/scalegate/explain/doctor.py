@@ -6,7 +6,7 @@ from dataclasses import replace
 from scalegate.explain.check_cluster import check_cluster
 from scalegate.explain.check_queues import check_labels, check_queues, emptied
 from scalegate.explain.findings import Finding, error
-from scalegate.explain.snapshot import QUEUE_KINDS, Snapshot
+from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.subjects import Subject
 from scalegate.model.versions import Version
 

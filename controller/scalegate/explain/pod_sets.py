@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from scalegate.contract.fields import dig
-from scalegate.explain.snapshot import Snapshot
+from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.subjects import Subject
 from scalegate.model.parsing import KUEUE, parse
 from scalegate.model.pods import Container, PodShape

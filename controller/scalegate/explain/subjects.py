@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
 from scalegate.errors import UserError
-from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.wording import listed
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name
 from scalegate.model.clusters import Cluster, parse_cluster

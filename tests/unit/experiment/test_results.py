@@ -20,7 +20,7 @@ from scalegate.experiment.result import (
     StepRecord,
     VariantRecord,
 )
-from scalegate.explain.charts import ticks
+from scalegate.explain.charts.svg import ticks
 
 
 def sample(at, waiting=0, reserved=0, spot=0, name="ray", nominal=4):

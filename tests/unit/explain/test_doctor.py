@@ -11,7 +11,7 @@ from scalegate.contract.gates import Gate, format_gates
 from scalegate.contract.times import format_time, parse_time
 from scalegate.explain.check_installation import Installation
 from scalegate.explain.doctor import examine
-from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.subjects import subjects_in
 from scalegate.kube import kinds
 from scalegate.kube.crd import GateShape

@@ -38,7 +38,7 @@ def command(
     kueue = None
     if source.client:
         from scalegate.explain.check_installation import look_at_installation
-        from scalegate.explain.live_snapshot import add_config_maps
+        from scalegate.explain.inputs.live import add_config_maps
 
         add_config_maps(source.client, snapshot, source.namespace)
         installation = look_at_installation(source.client)

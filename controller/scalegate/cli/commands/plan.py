@@ -16,8 +16,8 @@ from scalegate.errors import UserError
 from scalegate.explain.wording import counted, listed
 
 if TYPE_CHECKING:
-    from scalegate.explain.plan import GroupPlan, Plan
-    from scalegate.explain.snapshot import Snapshot
+    from scalegate.explain.inputs.snapshot import Snapshot
+    from scalegate.explain.plan.planner import GroupPlan, Plan
 
 Points = list[tuple[str, "Plan"]]
 
@@ -62,8 +62,8 @@ def command(
     context: Context = None,
 ) -> None:
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
-    from scalegate.explain import plan as planning
-    from scalegate.explain.quota_changes import parse_setting, parse_sweep
+    from scalegate.explain.plan import planner as planning
+    from scalegate.explain.plan.quota_changes import parse_setting, parse_sweep
     from scalegate.explain.subjects import pick, subjects_in
 
     _check_sweep(sweep or [], plot)
@@ -184,7 +184,7 @@ def _print_sweep(figure: str, points: Points, output: Format) -> None:
 
 
 def _write_plot(path: Path, figure: str, points: Points) -> None:
-    from scalegate.explain.sweep_plot import plot
+    from scalegate.explain.plan.sweep_plot import plot
 
     try:
         path.write_text(plot(figure, points), "utf-8")

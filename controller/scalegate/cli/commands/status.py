@@ -15,7 +15,7 @@ from scalegate.contract.times import format_duration
 from scalegate.errors import UserError
 
 if TYPE_CHECKING:
-    from scalegate.explain.status import GroupStatus, Status
+    from scalegate.explain.status.report import GroupStatus, Status
 
 _PAUSE = 2.0
 _HEADER = ["NAME", "GROUP", "PRIORITY", "RUNNING", "WANTED", "ALLOWED", "GATED", "RETRY", "IDLE"]
@@ -33,7 +33,7 @@ def command(
     context: Context = None,
 ) -> None:
     """Show each worker group's replicas and gate, and each cluster's idle state."""
-    from scalegate.explain.status import statuses
+    from scalegate.explain.status.report import statuses
     from scalegate.explain.subjects import pick, subjects_in
 
     if watch and files:

@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Explain why a cluster is not growing, and why it is still alive."""
     from scalegate.explain.subjects import pick, subjects_in
-    from scalegate.explain.why import Explainer
+    from scalegate.explain.why.explainer import Explainer
 
     source = Source(files, namespace, all_namespaces, kubeconfig, context)
     snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
@@ -29,7 +29,7 @@ def command(
     warn_of(snapshot.bad)
     events: list[str] = []
     if source.client and snapshot.hidden:
-        from scalegate.explain.live_snapshot import event_notes
+        from scalegate.explain.inputs.live import event_notes
 
         events = event_notes(source.client, subject.cluster)
     answer = Explainer(snapshot, subject, time.time(), events).explain()

@@ -2,8 +2,19 @@
 
 from collections.abc import Sequence
 
-from scalegate.explain.charts import LEFT, WIDTH, Chart, Series, colour, fitted, rect, stylesheet, text, tip
-from scalegate.explain.plan import Plan
+from scalegate.explain.charts.svg import (
+    LEFT,
+    WIDTH,
+    Chart,
+    Series,
+    colour,
+    fitted,
+    rect,
+    stylesheet,
+    text,
+    tip,
+)
+from scalegate.explain.plan.planner import Plan
 
 _HEADING, _LEGEND, _ROW = 22, 150, 17
 _ZOOM = 1.4

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from scalegate.contract.names import EXTENSION_CONFIG_MAP
 from scalegate.errors import UserError
-from scalegate.explain.snapshot import Entry, Snapshot
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind

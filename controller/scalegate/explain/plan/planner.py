@@ -10,12 +10,12 @@ from typing import Any
 from scalegate.contract import names
 from scalegate.contract.fields import MAX_INT32, dig, shown
 from scalegate.errors import UserError
-from scalegate.explain.baseline import baseline
-from scalegate.explain.quota_changes import Setting
+from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Entry, Snapshot
+from scalegate.explain.plan.baseline import baseline
+from scalegate.explain.plan.quota_changes import Setting
+from scalegate.explain.plan.trial import Answer, Replicas, Trial
 from scalegate.explain.ray_resources import ACCELERATORS, capacity, demand_of, wastes_accelerators, worth
-from scalegate.explain.snapshot import QUEUE_KINDS, Entry, Snapshot
 from scalegate.explain.subjects import Mode, Subject
-from scalegate.explain.trial import Answer, Replicas, Trial
 from scalegate.explain.wording import listed
 from scalegate.manifests.ray_objects import CLUSTER_SPEC
 from scalegate.model.clusters import Group

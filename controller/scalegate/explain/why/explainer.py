@@ -10,14 +10,14 @@ from scalegate.contract.gates import KUEUE_DISAGREES
 from scalegate.contract.idle import DELETE
 from scalegate.contract.status import ACTIVE
 from scalegate.contract.times import format_duration
-from scalegate.explain.accounts import Account, accounts_around
 from scalegate.explain.check_cluster import stuck_service
-from scalegate.explain.plan import shortage_json
+from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
+from scalegate.explain.plan.planner import shortage_json
+from scalegate.explain.plan.trial import AT_ONCE
 from scalegate.explain.ray_resources import capacity, demand_of, worth
-from scalegate.explain.snapshot import QUEUE_KINDS, Snapshot
-from scalegate.explain.status import GroupStatus, Idleness, Status, statuses
+from scalegate.explain.status.report import GroupStatus, Idleness, Status, statuses
 from scalegate.explain.subjects import Mode, Subject
-from scalegate.explain.trial import AT_ONCE
+from scalegate.explain.why.accounts import Account, accounts_around
 from scalegate.explain.wording import counted, listed
 from scalegate.model.quantity import format_amount
 from scalegate.model.queues import Quota

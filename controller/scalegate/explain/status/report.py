@@ -8,9 +8,9 @@ from typing import Any
 from scalegate.contract import names
 from scalegate.contract.gates import Gate
 from scalegate.contract.times import format_time
-from scalegate.explain.snapshot import Snapshot
+from scalegate.explain.inputs.snapshot import Snapshot
+from scalegate.explain.plan.trial import AT_ONCE
 from scalegate.explain.subjects import Subject
-from scalegate.explain.trial import AT_ONCE
 from scalegate.model.clusters import Cluster, Group
 from scalegate.model.view import View
 from scalegate.policy import notices

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from scalegate.contract.fields import FieldError, dig
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
+from scalegate.explain.plan.quota_changes import Setting, apply_settings
+from scalegate.explain.plan.trial import Trial
 from scalegate.explain.pod_sets import as_pod, priority_of
-from scalegate.explain.quota_changes import Setting, apply_settings
-from scalegate.explain.snapshot import Entry, Snapshot
 from scalegate.explain.subjects import Mode, Subject
-from scalegate.explain.trial import Trial
 from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, at, parse, uid_of
 from scalegate.model.pods import PodShape
 from scalegate.model.workloads import PodSet

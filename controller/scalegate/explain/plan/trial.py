@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from scalegate.contract.fields import dig
+from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.pod_sets import as_pod, head_shape, pod_sets, priority_of
-from scalegate.explain.snapshot import Snapshot
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.model.parsing import QUEUE_LABEL, Key
 from scalegate.model.pods import Pod

@@ -1,0 +1,1 @@
+"""`scalegate plan`: the assessment of Workloads that are made up for a request."""

@@ -1,0 +1,1 @@
+"""`scalegate status`: the counts, gates and idle state of each cluster."""

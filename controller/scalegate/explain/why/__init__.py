@@ -1,0 +1,1 @@
+"""`scalegate why`: the assessment of one cluster, in sentences."""
