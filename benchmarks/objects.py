@@ -104,7 +104,8 @@ class Fleet:
         }
         gates = {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]} if gated else {}
         metadata = {"namespace": self.namespace, "labels": labels, "ownerReferences": _owned_by(cluster)}
-        return manifest(kinds.POD, f"{name}-{index}", template["spec"] | gates, **metadata)
+        unplaced = {"schedulerName": "none"}  # or the scheduler's work would be in the figures
+        return manifest(kinds.POD, f"{name}-{index}", template["spec"] | gates | unplaced, **metadata)
 
     def workload(self, pod, **labels):
         meta = pod["metadata"]

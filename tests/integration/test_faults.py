@@ -122,7 +122,8 @@ def api_server_restarted(chaos):
         backend.compact_etcd()
         backend.stop("apiserver")
     backend.start("apiserver")
-    backend.restart("controller-manager")  # or its garbage collector backs off for longer after each outage
+    for part in ("controller-manager", "scheduler"):  # or their watches back off for longer after each outage
+        backend.restart(part)
 
 
 def kueue_down(chaos):

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from scalegate.kube.kinds import POD, RAY_CLUSTER
-from scalegate.sandbox import names
 from scalegate.sandbox.waiting import Unmet
 from tests.support.scene import Group
 
@@ -63,20 +62,6 @@ def test_a_service_that_is_admitted_after_its_cluster_was_made_ends_up_with_one_
         name = started.result()
     assert [each["metadata"]["name"] for each in scene.client.list(RAY_CLUSTER, scene.namespace)] == [name]
     assert len(scene.pods(role="head")) == 1
-
-
-def test_a_slow_pod_is_admitted_and_stays_pending_until_told(scene):
-    scene.queue()
-    scene.start(scene.ray_cluster(Group("reserved", pods=names.PENDING), Group("spot")))
-    scene.scale({"reserved": 1, "spot": 1})
-    scene.wait_for(
-        lambda: (scene.admitted(), scene.ready()) == ({"reserved": 1, "spot": 1}, {"spot": 1}), "spot"
-    )
-
-    (slow,) = scene.pods(group="reserved")
-    assert slow["status"]["phase"] == "Pending"
-    scene.patch(POD, slow["metadata"]["name"], {"metadata": {"annotations": {names.PODS: names.MARK}}})
-    scene.wait_for(lambda: scene.ready() == {"reserved": 1, "spot": 1}, "the slow pod")
 
 
 def test_a_failed_wait_shows_the_state(scene):

@@ -123,4 +123,6 @@ def _status_due(pod: Object) -> Object | None:
     if phase != "Pending" or is_gated(pod):
         return None
     containers = [status.of_container(each, status.running(), True) for each in pod["spec"]["containers"]]
-    return status.of_pod(containers, "", status.now()) | {"podIP": None, "podIPs": None}
+    report = status.of_pod(containers, "", status.now())
+    report["conditions"].append({"type": "PodScheduled", "status": "True"})
+    return report

@@ -12,6 +12,7 @@ from scalegate.sandbox import names
 
 POOL = "pool"
 HEAD_POOL = "system"
+POOLS = (HEAD_POOL, "reserved", "spot")  # every backend has a Node for each of these
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 

@@ -35,7 +35,7 @@ def prepare(settings: Settings) -> None:
 class Sandbox:
     """`with Sandbox.up() as sandbox` starts one. `Sandbox(directory)` attaches to one that runs.
 
-    The parts of the control plane are etcd, apiserver, controller-manager, kueue and kuberay.
+    The parts of the control plane are etcd, apiserver, controller-manager, scheduler, kueue and kuberay.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -147,7 +147,7 @@ class Sandbox:
         for name in control_plane.converted_crds(settings):
             self.client.patch(CRD, None, name, {"spec": {"conversion": conversion}})
         self._wait(lambda: "RayService" in self.client.served("ray.io/v1"), "the CRDs")
-        for part in ("kueue", "kuberay", "controller-manager"):
+        for part in ("kueue", "kuberay", "controller-manager", "scheduler"):
             self._launch(part)
         self._wait_until_serving("kueue")
         account = "/api/v1/namespaces/default/serviceaccounts/default"

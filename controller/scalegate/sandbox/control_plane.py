@@ -16,7 +16,7 @@ from scalegate.sandbox.settings import Settings
 
 _CONTROLLERS = (
     "garbagecollector,serviceaccount,namespace,resourcequota,root-ca-cert-publisher,"
-    "clusterrole-aggregation,job,deployment,replicaset"
+    "clusterrole-aggregation,job,deployment,replicaset,podgc"
 )
 
 
@@ -69,6 +69,18 @@ def _controller_manager(directory: Path, settings: Settings) -> Launch:
     return Launch(argv)
 
 
+def _scheduler(directory: Path, settings: Settings) -> Launch:
+    argv = _argv(
+        tool("kube-scheduler"),
+        kubeconfig=directory / "pki/kubeconfig",
+        leader_elect="false",
+        secure_port=0,
+        kube_api_qps=200,
+        kube_api_burst=400,
+    )
+    return Launch(argv)
+
+
 def _kueue(directory: Path, settings: Settings) -> Launch:
     pki, file = str(directory / "pki"), directory / "kueue.json"
     local = {
@@ -99,6 +111,7 @@ PARTS: dict[str, Callable[[Path, Settings], Launch]] = {
     "etcd": _etcd,
     "apiserver": _api_server,
     "controller-manager": _controller_manager,
+    "scheduler": _scheduler,
     "kueue": _kueue,
     "kuberay": _kuberay,
 }

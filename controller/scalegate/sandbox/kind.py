@@ -16,12 +16,10 @@ from scalegate.errors import UserError
 from scalegate.kube.client import Client, Object
 from scalegate.sandbox import builders, programs
 from scalegate.sandbox.backend import kubectl, kueue_answers, output_of, piped, ray_image_for
+from scalegate.sandbox.builders import POOLS
 from scalegate.sandbox.cache import Build, cache_folder, cached
 from scalegate.sandbox.settings import Settings
 from scalegate.sandbox.waiting import wait_for
-
-# A node for each, since here a real scheduler reads the pods' node selectors.
-POOLS = (builders.HEAD_POOL, "reserved", "spot")
 
 
 def docker_answers() -> bool:

@@ -4,8 +4,11 @@
 PODS = "sandbox.scalegate.dev/pods"
 RUN = "run"  # the default: start the pod's own commands
 MARK = "mark"  # only report it Running and Ready
-PENDING = "pending"  # a slow start, until the annotation changes
+PENDING = "pending"  # it has a node and is starting, as in a slow image pull, until the annotation changes
 IGNORE = "ignore"  # on a namespace: do not even watch it
+
+# A pod that selects a label value with this prefix gets no roomy Node: it has only those that you make.
+SIZED = "sized-"
 
 # A namespace with this label, whatever its value, is out of reach of Kueue's webhooks.
 NO_WEBHOOKS = "sandbox.scalegate.dev/no-webhooks"

@@ -25,6 +25,7 @@ _CONDA = {
     "etcdctl": ("etcd", "3.4.16"),
     "kube-apiserver": ("kubernetes-server", KUBERNETES),
     "kube-controller-manager": ("kubernetes-server", KUBERNETES),
+    "kube-scheduler": ("kubernetes-server", KUBERNETES),
     "kubectl": ("kubernetes-client", KUBERNETES),
     "helm": ("kubernetes-helm", "4.2.0"),
     "kustomize": ("kustomize", "5.8.1"),

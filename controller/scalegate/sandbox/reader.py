@@ -24,6 +24,23 @@ def is_gated(pod: Json) -> bool:
     return bool(pod["spec"].get("schedulingGates"))
 
 
+def is_unschedulable(pod: Json) -> bool:
+    return condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+
+
+def is_starting(pod: Json) -> bool:
+    """It has a node, and its containers do not run yet."""
+    return bool(pod["spec"].get("nodeName")) and pod["status"]["phase"] == "Pending"
+
+
+def _state(pod: Json) -> str:
+    if is_gated(pod):
+        return "gated"
+    if is_unschedulable(pod):
+        return f"unschedulable ({condition(pod, 'PodScheduled').get('message')})"
+    return "starting" if is_starting(pod) else "ready" if is_true(pod, "Ready") else pod["status"]["phase"]
+
+
 def _count(pods: list[Object]) -> dict[str, int]:
     return dict(Counter(pod["metadata"]["labels"]["ray.io/group"] for pod in pods))
 
@@ -61,11 +78,17 @@ class Reader:
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def admitted(self, cluster: str | None = None) -> dict[str, int]:
-        """Worker pods by group, like the next two. A group with none is left out."""
+        """Worker pods by group, like the next four. A group with none is left out."""
         return _count([pod for pod in self.pods(cluster) if not is_gated(pod)])
 
     def gated(self, cluster: str | None = None) -> dict[str, int]:
         return _count([pod for pod in self.pods(cluster) if is_gated(pod)])
+
+    def unschedulable(self, cluster: str | None = None) -> dict[str, int]:
+        return _count([pod for pod in self.pods(cluster) if is_unschedulable(pod)])
+
+    def starting(self, cluster: str | None = None) -> dict[str, int]:
+        return _count([pod for pod in self.pods(cluster) if is_starting(pod)])
 
     def ready(self, cluster: str | None = None) -> dict[str, int]:
         return _count([pod for pod in self.pods(cluster) if is_true(pod, "Ready")])
@@ -118,8 +141,7 @@ class Reader:
             lines.append(f"RayCluster {name}: {self.replicas(name)}, scaleGate {self.scale_gates(name)}")
             lines += [f"  {key}: {value}" for key, value in annotations(cluster).items()]
         for pod in self.client.list(POD, self.namespace):
-            state = "gated" if is_gated(pod) else "ready" if is_true(pod, "Ready") else pod["status"]["phase"]
-            lines.append(f"Pod {pod['metadata']['name']}: {state}")
+            lines.append(f"Pod {pod['metadata']['name']}: {_state(pod)}")
         for workload in self.workloads():
             counts = {each["name"]: each["count"] for each in workload["spec"]["podSets"]}
             verdict = condition(workload, "QuotaReserved").get("message", "no verdict")

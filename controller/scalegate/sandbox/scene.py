@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import tenacity
@@ -13,8 +13,9 @@ from scalegate.errors import UserError
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
-from scalegate.sandbox import builders, waiting
+from scalegate.sandbox import builders, names, waiting
 from scalegate.sandbox.builders import Amounts, Group
+from scalegate.sandbox.pools import SizedPools
 from scalegate.sandbox.reader import Reader, is_gated, is_true
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Scene(Reader):
         super().__init__(client, f"{prefix}-{secrets.token_hex(3)}")
         self.ray_image = ray_image
         self._served = functools.cache(client.served)
+        self._pools = SizedPools(client, self.namespace)
         self._shared: dict[tuple[Kind, str], None] = {}  # what we made outside the namespace, in order
 
     def __enter__(self) -> Self:
@@ -54,10 +56,13 @@ class Scene(Reader):
         for kind, name in reversed(self._shared):
             with contextlib.suppress(ApiError):
                 self.client.delete(kind, None, name)
+        with contextlib.suppress(ApiError):
+            self._pools.close()
 
     def apply(self, obj: Json) -> Object:
         """Creates the object, in this namespace if it needs one, or merges it into the existing one."""
         kind, name = self._served(obj["apiVersion"])[obj["kind"]], obj["metadata"]["name"]
+        obj = self._pools.placed(obj)
         if kind.namespaced:
             obj = builders.merged(obj, {"metadata": {"namespace": self.namespace}})
         try:
@@ -138,6 +143,42 @@ class Scene(Reader):
                         self.patch(kinds.CLUSTER_QUEUE, queue, [change])
                         return
         raise UserError(f"queue {queue} has no quota of {resource} in pool {pool}; give it one at its start")
+
+    def nodes(
+        self,
+        pool: str,
+        count: int,
+        size: Amounts = 1,
+        *,
+        labels: Mapping[str, str] | None = None,
+        taints: Sequence[Json] = (),
+    ) -> list[str]:
+        """Adds or removes Nodes until the pool has `count`, and returns their names.
+
+        The first call makes the pool this scene's own, so it comes before the pool's queue and pods. `size`,
+        `labels` and `taints` are those of new Nodes. Empty Nodes go first; the others take their pods along.
+        """
+        if pool not in self._pools and (kinds.FLAVOR, self.unique(pool)) in self._shared:
+            raise UserError(f"pool {pool} has roomy Nodes already; give it Nodes before it gets a queue")
+        return self._pools.resize(pool, count, size, labels or {}, taints)
+
+    def resource_quota(self, hard: Mapping[str, builders.Amount], name: str = "limit", **spec: Any) -> None:
+        """Creates or changes a ResourceQuota, and returns once the API server enforces it."""
+        spec = {"hard": builders.by_resource(hard), **spec}
+        stored = self.apply(builders.manifest(kinds.RESOURCE_QUOTA, name, spec))["spec"]["hard"]
+
+        def counted() -> bool:
+            status = dig(self.get(kinds.RESOURCE_QUOTA, name), "status") or {}
+            return bool(status.get("hard") == stored and status.get("used", {}).keys() == stored.keys())
+
+        self.wait_for(counted, f"ResourceQuota {name} to be counted")
+
+    def finish_starting(self, group: str | None = None, cluster: str | None = None) -> None:
+        """Lets the workers start that `Group(pods=names.PENDING)` holds now. Later ones are held again."""
+        for pod in self.pods(cluster, group):
+            if pod["metadata"]["annotations"].get(names.PODS) == names.PENDING:
+                marked = {"metadata": {"annotations": {names.PODS: names.MARK}}}
+                self.patch(kinds.POD, pod["metadata"]["name"], marked)
 
     def neighbour(
         self, pool: str, size: Amounts, *, name: str = "neighbour", queue: str = "main", priority: int = 0

@@ -27,8 +27,8 @@ class Api:
         )
 
     async def call(self, method: str, path: str, body: Object | None = None) -> Object | None:
-        """None when the object is gone, or has been replaced."""
-        form = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        """None when the object is gone, has changed or exists already."""
+        form = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         while True:
             try:
                 async with self._session.request(
@@ -37,7 +37,7 @@ class Api:
                     answer: Object = await response.json()
                 if response.ok:
                     return answer
-                if response.status != 404:
+                if response.status not in (404, 409):
                     print(method, path, answer.get("message"), flush=True)
                 if response.status != 429 and response.status < 500:
                     return None

@@ -1,4 +1,4 @@
-"""A stand-in for the scheduler and the kubelet: it starts every pod that has no scheduling gate."""
+"""A stand-in for the kubelets of all Nodes: it starts every pod that the scheduler has placed."""
 
 import asyncio
 import traceback
@@ -9,6 +9,7 @@ from scalegate.errors import UserError
 from scalegate.sandbox import names
 from scalegate.sandbox.inside import status
 from scalegate.sandbox.inside.api import Object
+from scalegate.sandbox.inside.fleet import Fleet
 from scalegate.sandbox.inside.pod import Host, Pod, pod_path, write_status
 from scalegate.sandbox.inside.process import Process
 
@@ -31,13 +32,19 @@ def spawn(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
 class Kubelet:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._fleet = Fleet(host.api)
         self._watches: dict[str, tuple[str, asyncio.Task[None]]] = {}  # by namespace, with its mode
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by pod UID, like the next two
         self._pods: dict[str, Pod] = {}
         self._ending: set[str] = set()
 
     async def run(self) -> None:
-        await self._host.api.follow("namespaces", self._namespace_changed)
+        follow = self._host.api.follow
+        await asyncio.gather(
+            follow("nodes", lambda node, exists: exists and spawn(self._fleet.bring_up(node))),
+            follow("namespaces", self._namespace_changed),
+            self._fleet.add_usual_nodes(),
+        )
 
     def processes(self, namespace: str, name: str, container: str | None) -> list[Process]:
         """Those of a pod's containers in their order, or of the one that is named."""
@@ -81,13 +88,25 @@ class Kubelet:
             if uid not in self._ending and (uid in self._tasks or meta.get("deletionGracePeriodSeconds")):
                 self._ending.add(uid)
                 spawn(self._end(pod, exists))
-        elif uid not in self._tasks and not pod["spec"].get("schedulingGates"):
+        elif not pod["spec"].get("nodeName"):
+            spawn(self._fleet.make_room(pod))
+        elif uid not in self._tasks:
             mode = meta.get("annotations", {}).get(names.PODS, default)
             if mode == names.RUN:
                 self._pods[uid] = Pod(self._host, pod)
                 self._tasks[uid] = spawn(self._pods[uid].run())
             elif mode == names.MARK:
                 self._tasks[uid] = spawn(self._mark(pod))
+            elif "containerStatuses" not in pod["status"]:
+                spawn(self._report_starting(pod))
+
+    async def _report_starting(self, pod: Object) -> None:
+        pulling = status.waiting("ContainerCreating")
+        each = [status.of_container(one, pulling) for one in pod["spec"]["containers"]]
+        # With the version, so that this cannot land after the pod has been told to start.
+        unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
+        body = {"metadata": unchanged, "status": status.of_pod(each, "", status.now())}
+        await self._host.api.call("PATCH", f"{pod_path(pod)}/status", body)
 
     async def _mark(self, pod: Object) -> None:
         if pod["status"]["phase"] == "Pending":

@@ -57,10 +57,6 @@ class Pod:
 
     async def run(self) -> None:
         """Until the containers have ended for good. Cancelling stops them."""
-        # Only a pod on a node outlives its deletion until its processes have ended.
-        binding = {"metadata": {"name": self.pod["metadata"]["name"]}, "target": {"name": "sandbox"}}
-        if not self._spec.get("nodeName"):
-            await self._host.api.call("POST", f"{pod_path(self.pod)}/binding", binding)
         async with self._host.network.join(self.pod["metadata"]) as (holder, address):
             self.pod["status"] |= {"podIP": address, "hostIP": names.NODE_IP}
             try:

@@ -29,6 +29,7 @@ def of_container(container: Object, state: Object, ready: bool = False) -> Objec
 
 
 def of_pod(containers: Sequence[Object], address: str, started: str) -> Object:
+    """For a strategic merge patch, which keeps the scheduler's condition."""
     ended = [each["state"].get("terminated") for each in containers]
     if all(ended):
         phase = "Failed" if any(each["exitCode"] for each in ended) else "Succeeded"
@@ -37,11 +38,10 @@ def of_pod(containers: Sequence[Object], address: str, started: str) -> Object:
     else:
         phase = "Running"
     ready = all(each["ready"] for each in containers)
-    conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
+    conditions = {"Initialized": True, "ContainersReady": ready, "Ready": ready}
     return {
         "phase": phase,
-        "podIP": address,
-        "podIPs": [{"ip": address}],
+        **({"podIP": address, "podIPs": [{"ip": address}]} if address else {}),
         "startTime": started,
         "containerStatuses": list(containers),
         "conditions": [
