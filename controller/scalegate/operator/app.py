@@ -21,6 +21,7 @@ from scalegate.operator.rights import Rights
 from scalegate.operator.serving import serving
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store
+from scalegate.operator.watchdog import SideLoop, exit_when_hung
 from scalegate.operator.watches import watch
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class Controller:
 
         self._reader = reader
         self._audit = Audit(reader, settings, store, self._on_trusted)
-        self._events = Events(poster, settings.dry_run)
+        self._events = Events(poster, settings.dry_run, metrics.count_dropped)
         self._reconciler = Reconciler(settings, writer, store, self._installation, self._events, metrics)
         metrics.leader.set_function(self._leading)
         metrics.synced.set_function(lambda: self._audit.trusted)
@@ -87,32 +88,44 @@ class Controller:
             gc.set_threshold(*_USUAL_GC)
         self._store.touch_all()
 
-    async def run(self) -> None:
-        audit, store = self._audit, self._store
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(24))
+    def _release_lease(self) -> None:
+        if self._elector:
+            self._elector.release()
+
+    async def _stay_alive(self, main_loop: asyncio.AbstractEventLoop) -> None:
+        """What a long decision must not hold up."""
+
+        def on_elected() -> None:
+            main_loop.call_soon_threadsafe(self._store.touch_all)
+
         async with serving(self._settings, self._metrics.registry, self._not_ready):
-            jobs = [
-                audit.run_forever(),
-                self._installation.look_forever(on_change=store.touch_all, on_silence=audit.doubt),
-                self._events.post_forever(),
-                self._rights.until_a_namespace_opens(),
-                self._reconciler.run_forever(
-                    lambda: audit.synced_once and self._leading(), lambda: audit.trusted
-                ),
-                *([self._elector.hold_forever(store.touch_all)] if self._elector else []),
-                # Last, since at its end kopf waits for younger tasks.
-                watch(self._settings, self._reader, audit.handle, audit.doubt),
-            ]
-            tasks = [asyncio.create_task(job) for job in jobs]
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks, timeout=5)
-            await self._reconciler.writer.stop()
-            if self._elector:
-                await asyncio.to_thread(self._elector.release)
-            for task in done:
-                task.result()
+            lease = [self._elector.hold_forever(on_elected)] if self._elector else []
+            await asyncio.gather(exit_when_hung(main_loop, self._release_lease), *lease)
+
+    async def run(self) -> None:
+        audit, store, loop = self._audit, self._store, asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(24))
+        jobs = [
+            SideLoop().run(self._stay_alive(loop)),
+            audit.run_forever(),
+            self._installation.look_forever(on_change=store.touch_all, on_silence=audit.doubt),
+            self._events.post_forever(),
+            self._rights.until_a_namespace_opens(),
+            self._reconciler.run_forever(
+                lambda: audit.synced_once and self._leading(), lambda: audit.trusted
+            ),
+            # Last, since at its end kopf waits for younger tasks.
+            watch(self._settings, self._reader, audit.handle, audit.doubt),
+        ]
+        tasks = [asyncio.create_task(job) for job in jobs]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=5)
+        await self._reconciler.writer.stop()
+        await asyncio.to_thread(self._release_lease)
+        for task in done:
+            task.result()
 
 
 def run(settings: Settings) -> None:

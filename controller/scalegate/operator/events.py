@@ -4,12 +4,15 @@ import asyncio
 import hashlib
 import logging
 import socket
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from scalegate.kube.client import ApiError, Client
 from scalegate.kube.kinds import EVENT, RAY_CLUSTER
 from scalegate.model.clusters import Cluster
+from scalegate.operator.event_limits import Buckets, FairQueue
 from scalegate.policy import notices
 from scalegate.policy.notices import Notice
 
@@ -17,22 +20,42 @@ log = logging.getLogger(__name__)
 
 _NOTE_BYTES = 1024
 _BACKLOG = 2000
+# For each cluster and reason, so that a flood of one reason does not hide that the cluster was ended.
+_BURST, _REFILL_SECONDS = 20, 10.0
+_WARN_EVERY = 60.0
+
+
+class Dropped(StrEnum):
+    RATE_LIMIT = "rate_limit"
+    BACKLOG = "backlog"
+    API_ERROR = "api_error"
 
 
 class Events:
-    def __init__(self, client: Client, dry_run: bool) -> None:
+    def __init__(
+        self, client: Client, dry_run: bool, on_drop: Callable[[Dropped], None] = lambda why: None
+    ) -> None:
         self._client = client
         self._dry_run = dry_run
-        self._backlog: asyncio.Queue[tuple[Cluster, Notice, str]] = asyncio.Queue(_BACKLOG)
+        self._on_drop = on_drop
+        self._allowed = Buckets(_BURST, _REFILL_SECONDS)
+        self._warnings = Buckets(1, _WARN_EVERY)
+        self._backlog: FairQueue[tuple[Cluster, Notice, str]] = FairQueue(_BACKLOG)
         self._told: dict[str, set[object]] = {}
 
     def tell(self, cluster: Cluster, notice: Notice, occasion: str = "") -> None:
         """The Event's name comes from the arguments, so the server drops a repeat, across restarts too."""
         extra = {"cluster": f"{cluster.namespace}/{cluster.name}", "reason": notice.reason}
+        now = time.monotonic()
+        if not self._allowed.take((cluster.uid, notice.reason), now):
+            self._on_drop(Dropped.RATE_LIMIT)
+            if self._warnings.take(cluster.uid, now):
+                log.warning("too many Events for this cluster; some are dropped", extra=extra)
+            return
         level = logging.WARNING if notice.type == "Warning" else logging.INFO
         log.log(level, "%s", notice.note, extra=extra | ({"dryRun": True} if self._dry_run else {}))
-        if not self._dry_run and not self._backlog.full():
-            self._backlog.put_nowait((cluster, notice, occasion))
+        if not self._dry_run and not self._backlog.put(cluster.namespace, (cluster, notice, occasion)):
+            self._on_drop(Dropped.BACKLOG)
 
     def standing(self, cluster: Cluster, current: Iterable[Notice]) -> None:
         """Tells of each condition once for as long as it lasts, however Kueue rewords it."""
@@ -55,6 +78,7 @@ class Events:
                 await asyncio.to_thread(self._client.create, EVENT, _event(cluster, notice, occasion))
             except ApiError as error:
                 if error.status != 409:
+                    self._on_drop(Dropped.API_ERROR)
                     log.warning("an Event was not recorded: %s", error)
 
 

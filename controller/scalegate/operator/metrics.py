@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from scalegate import __version__
 from scalegate.contract.gates import KUEUE_DISAGREES, QUOTA_EXCEEDED
 from scalegate.contract.idle import DELETE, SUSPEND
+from scalegate.operator.events import Dropped
 from scalegate.policy.decide import Decision
 from scalegate.policy.gates import Step
 
@@ -30,7 +31,7 @@ class _Gates(Collector):
     def collect(self) -> Iterator[Metric]:
         groups: Tally[tuple[str, str]] = Tally()
         replicas: Tally[str] = Tally()
-        for gates in self.by_cluster.values():
+        for gates in list(self.by_cluster.values()):  # a copy, since a scrape has a thread of its own
             for queue, reason, held_back in gates:
                 groups[queue, reason] += 1
                 replicas[queue] += held_back
@@ -87,6 +88,7 @@ class Metrics:
         )
         self._changes = counter("gate_changes", "Changes to gates.", "change")
         self.idle_actions = counter("idle_actions", "Actions on idle clusters.", "action", "result")
+        self._dropped = counter("events_dropped", "Events that were not recorded.", "why")
         self._errors = counter("api_errors", "Failed API requests; code 0 is no answer.", "method", "code")
         self._writes = counter("api_writes", "Write requests, the Lease aside.", "method")
 
@@ -99,6 +101,11 @@ class Metrics:
         for method in "PATCH", "POST", "DELETE":
             self._writes.labels(method)
         self._errors.labels("GET", "0")
+        for why in Dropped:
+            self._dropped.labels(why)
+
+    def count_dropped(self, why: Dropped) -> None:
+        self._dropped.labels(why).inc()
 
     def count_error(self, method: str, status: int) -> None:
         # Not found and conflict are answers: an object went, or an Event or Lease was there already.

@@ -38,8 +38,7 @@ async def serving(
 
     async with AsyncExitStack() as stack:
         for (host, port), app in apps.items():
-            # An open connection is a task, for which kopf would wait five seconds at its end.
-            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, keepalive_timeout=0.5)
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             try:
