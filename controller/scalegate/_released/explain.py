@@ -6,7 +6,7 @@ MODULES = {
     "explain.plan": ["explain.plan.planner"],
     "explain.quota_changes": ["explain.plan.quota_changes"],
     "explain.snapshot": ["explain.inputs.snapshot"],
-    "explain.status": ["explain.status.report"],
+    "explain.status": ["explain.status.report", "explain.status.idleness"],
     "explain.sweep_plot": ["explain.plan.sweep_plot"],
     "explain.trial": ["explain.plan.trial"],
     "explain.why": ["explain.why.explainer"],

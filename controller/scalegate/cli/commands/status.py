@@ -110,7 +110,9 @@ def _watch(found: list["Status"], look: Callable[[], list["Status"]], printer: _
 
 
 def _rows(status: "Status", now: float) -> Iterator[out.Row]:
-    entry, idle = status.subject.entry, _idle(status, now)
+    from scalegate.explain.status.idleness import idle_cell
+
+    entry, idle = status.subject.entry, idle_cell(status.idle, status.subject.cluster, now)
     start = [
         entry.namespace,
         entry.name if entry.kind == "RayCluster" else f"{entry.kind.lower()}/{entry.name}",
@@ -132,10 +134,3 @@ def _gate(status: "GroupStatus", now: float) -> out.Row:
         return None, "by another" if status.other_gates else None, None
     retry = "overdue" if gate.is_stale(now) else f"in {format_duration(gate.retry_at - now)}"
     return gate.allow, format_duration(now - gate.since), retry
-
-
-def _idle(status: "Status", now: float) -> str:
-    idle, setting = status.idle, status.subject.cluster.idle
-    if idle.state == "idle" and idle.since and setting:
-        return f"idle {format_duration(now - idle.since)} of {format_duration(setting.seconds)}"
-    return idle.state.value

@@ -2,37 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
 from scalegate.contract import names
 from scalegate.contract.gates import Gate
 from scalegate.contract.times import format_time
 from scalegate.explain.inputs.snapshot import Snapshot
-from scalegate.explain.plan.trial import AT_ONCE
+from scalegate.explain.status.idleness import Idle, idle_json, idle_state
 from scalegate.explain.subjects import Subject
-from scalegate.model.clusters import Cluster, Group
+from scalegate.model.clusters import Group
 from scalegate.model.view import View
-from scalegate.policy import notices
-from scalegate.policy.idle import decide_idle
-from scalegate.policy.memory import Memory
 from scalegate.policy.scope import Member
-
-
-class Idleness(StrEnum):
-    OFF = "off"
-    UNKNOWN = "unknown"
-    BUSY = "busy"
-    IDLE = "idle"
-    EXPIRED = "expired"
-    SUSPENDED = "suspended"
-
-
-@dataclass(frozen=True, slots=True)
-class Idle:
-    state: Idleness
-    detail: str = ""  # what keeps it busy, or why it is off or unknown
-    since: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,13 +69,7 @@ class Status:
             "mode": self.subject.mode.value,
             "fallback": self.fallback,
             "groups": {each.group.name: each.to_json() for each in self.groups},
-            "idle": {
-                "state": idle.state.value,
-                "detail": idle.detail or None,
-                "since": None if idle.since is None else format_time(idle.since),
-                "limitSeconds": cluster.idle and cluster.idle.seconds,
-                "action": cluster.idle and cluster.idle.action,
-            },
+            "idle": idle_json(idle, cluster),
         }
 
 
@@ -115,7 +89,7 @@ def statuses(snapshot: Snapshot, subjects: Sequence[Subject], now: float) -> lis
                     group, local.cluster_queue if local else "", running, cluster.gates.get(group.name)
                 )
             )
-        found.append(Status(subject, groups, _idle(view, cluster, now)))
+        found.append(Status(subject, groups, idle_state(view, cluster, now)))
     return found
 
 
@@ -125,27 +99,3 @@ def _running(snapshot: Snapshot, view: View, member: Member, group: Group) -> in
         return sum(pod.group == group.name and not pod.gated for pod in pods) // group.hosts
     holding = member.admitted.holdings.get(group.pod_set) if member.admitted else None
     return holding.count // group.hosts if holding else None
-
-
-def _idle(view: View, cluster: Cluster, now: float) -> Idle:
-    record = cluster.autoscaler
-    if cluster.suspended:
-        return Idle(Idleness.SUSPENDED)
-    if cluster.ignored:
-        return Idle(Idleness.OFF, f"{names.IGNORE} is set")
-    if cluster.parent:
-        return Idle(Idleness.OFF, f"its {cluster.parent.kind} decides when it ends")
-    if cluster.idle is None:
-        fault = next((each for each in cluster.problems if "idle" in each.partition(":")[0].lower()), None)
-        return Idle(Idleness.OFF, fault or f"{names.IDLE_SECONDS} is not set")
-    if cluster.idle_expired:
-        notice = decide_idle(view, cluster, Memory(), now, AT_ONCE).notice
-        if notice and notice.reason == notices.IDLE_KEPT:
-            return Idle(Idleness.UNKNOWN, notice.note)
-        return Idle(Idleness.EXPIRED, since=record.idle_since if record else None)
-    if record is None or record.uid != cluster.uid or not (record.busy or record.idle_since):
-        silent = "the extension has not reported yet" if cluster.runs_extension else "it runs no extension"
-        return Idle(Idleness.UNKNOWN, silent)
-    if record.busy.startswith("unknown: "):
-        return Idle(Idleness.UNKNOWN, record.busy.removeprefix("unknown: "))
-    return Idle(Idleness.BUSY, record.busy) if record.busy else Idle(Idleness.IDLE, since=record.idle_since)

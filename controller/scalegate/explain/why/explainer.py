@@ -7,7 +7,6 @@ from typing import Any
 
 from scalegate.contract.fields import dig
 from scalegate.contract.gates import KUEUE_DISAGREES
-from scalegate.contract.idle import DELETE
 from scalegate.contract.status import ACTIVE
 from scalegate.contract.times import format_duration
 from scalegate.explain.check_cluster import stuck_service
@@ -15,7 +14,8 @@ from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.plan.planner import shortage_json
 from scalegate.explain.plan.trial import AT_ONCE
 from scalegate.explain.ray_resources import capacity, demand_of, worth
-from scalegate.explain.status.report import GroupStatus, Idleness, Status, statuses
+from scalegate.explain.status.idleness import idle_sentence
+from scalegate.explain.status.report import GroupStatus, Status, statuses
 from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.why.accounts import Account, accounts_around
 from scalegate.explain.wording import counted, listed
@@ -82,7 +82,7 @@ class Explainer:
     def explain(self) -> Explanation:
         standings = {each.group.name: each for each in self._decision.standings}
         groups = [self._group(each, standings.get(each.group.name)) for each in self._status.groups]
-        idle = _idle(self._status, self._now)
+        idle = idle_sentence(self._status.idle, self._subject.cluster, self._now)
         return Explanation(self._status, list(self._cluster()), groups, idle, self._unseen())
 
     def _cluster(self) -> Iterator[str]:
@@ -258,23 +258,3 @@ class Explainer:
 def _missing(shortage: Shortage) -> str:
     amount = format_amount(shortage.resource, shortage.needed - shortage.room)
     return f"{amount} {shortage.resource} of flavor {shortage.flavor}"
-
-
-def _idle(status: Status, now: float) -> str:
-    idle, setting = status.idle, status.subject.cluster.idle
-    if idle.state is Idleness.SUSPENDED:
-        return "It is suspended, so no idle timer runs."
-    if idle.state is Idleness.OFF or setting is None:
-        return f"Idle termination is off: {idle.detail}."
-    limit, fate = format_duration(setting.seconds), "deleted" if setting.action == DELETE else "suspended"
-    if idle.state is Idleness.BUSY:
-        return f"It is not idle: {idle.detail}. It is {fate} after {limit} without work."
-    if idle.state is Idleness.EXPIRED:
-        return (
-            f"It has been idle for over {limit}, and is {fate} after the controller's grace period. "
-            "If it stays, check that the controller runs, with the chart's idleActions.enabled."
-        )
-    if idle.since is None:
-        return f"It counts as busy, since nobody can tell whether it is idle: {idle.detail}."
-    left = format_duration(idle.since + setting.seconds - now)
-    return f"It has been idle for {format_duration(now - idle.since)}, and is {fate} in about {left}."
