@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from scalegate.autoscaler.api import Api
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings, describe
-from scalegate.autoscaler.lookout import Lookout
+from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.seams import loop
 from scalegate.contract.fields import Json
 
 if TYPE_CHECKING:
-    from scalegate.autoscaler.seams.fallback import Fallback
+    from scalegate.autoscaler.seams.fallback import FallbackHooks
 
 Report = Callable[[Json | None, str, Any], None]
 
@@ -33,15 +33,15 @@ class Extension:
         self._report = report
         self._clock = clock
         self._warnings = Warnings()
-        self._lookout = Lookout(api, name, clock)
-        self._fallback: Fallback | None = None
+        self._poller = GatePoller(api, name, clock)
+        self._fallback: FallbackHooks | None = None
         self._why_not = ""
         try:
             # Imported here, since a Ray that lacks one of its names must leave idle reporting alone.
             from scalegate.autoscaler.seams import fallback
 
-            self._fallback = fallback.Fallback(
-                autoscaler, name, self._tap, self._lookout, clock, self._warnings
+            self._fallback = fallback.FallbackHooks(
+                autoscaler, name, self._tap, self._poller, clock, self._warnings
             )
         except Exception as error:
             self._why_not = f"off: Ray {loop.ray_version()} is not supported ({describe(error)})"
@@ -54,7 +54,7 @@ class Extension:
             state = self._update()
         finally:
             if state is None:
-                self._lookout.stand_down()
+                self._poller.stop_polling()
             if self._fallback:
                 with self._warnings.contained("withdrawing pods"):
                     self._fallback.end_loop()
@@ -67,7 +67,7 @@ class Extension:
     def wait(self, seconds: float) -> None:
         """Stands in for the monitor's sleep."""
         with self._warnings.contained("looking for a gate"):
-            self._lookout.wait(seconds)
+            self._poller.wait(seconds)
             return
         self._clock.sleep(seconds)
 

@@ -30,7 +30,7 @@ class Instance:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class Observation:
     groups: tuple[Group, ...]
     priorities: Mapping[str, int]
     elastic: bool
@@ -45,7 +45,7 @@ class Observer:
         self._unrecorded_since: dict[str, float] = {}
         self._charged: dict[str, int] | None = None
 
-    def observe(self, cluster: Json, pods: Mapping[str, Pod], instances: Iterable[Instance]) -> Scene:
+    def observe(self, cluster: Json, pods: Mapping[str, Pod], instances: Iterable[Instance]) -> Observation:
         now = self._clock.monotonic()
         self._held_since = {name: self._held_since.get(name, now) for name, pod in pods.items() if pod.gates}
         overdue = {name for name, since in self._held_since.items() if now - since >= OVERDUE_AFTER}
@@ -69,7 +69,9 @@ class Observer:
             for group in worker_groups(cluster)
         )
         elastic = any(ELASTIC_GATE in pods[name].gates for name in self._held_since)
-        return Scene(groups, self._priorities(cluster), elastic, self._shrunk(cluster, pods, allowances))
+        return Observation(
+            groups, self._priorities(cluster), elastic, self._shrunk(cluster, pods, allowances)
+        )
 
     def _allowances(self, cluster: Json, refused: set[str]) -> dict[str, int]:
         """By gated group."""

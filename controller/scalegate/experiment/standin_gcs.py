@@ -13,8 +13,8 @@ from ray.core.generated.common_pb2 import LabelSelectorOperator
 
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.pods import workers_to_delete
-from scalegate.autoscaler.seams.assembly import node_shape
 from scalegate.contract.fields import Json, dig, worker_groups
+from scalegate.experiment.standin_autoscaler import node_shape
 
 STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 HEAD = "headgroup"

@@ -3,8 +3,8 @@
 from scalegate.autoscaler.api import Api
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.extension import Extension
-from scalegate.autoscaler.seams.assembly import build_autoscaler
 from scalegate.contract.fields import Json
+from scalegate.experiment.standin_autoscaler import build_autoscaler
 from scalegate.experiment.standin_gcs import Gcs
 
 

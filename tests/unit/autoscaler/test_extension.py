@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from scalegate.autoscaler import decision, lookout, seams
+from scalegate.autoscaler import decision, gate_poller, seams
 from scalegate.autoscaler.extension import Extension
-from scalegate.autoscaler.seams.assembly import build_autoscaler
 from scalegate.contract import names
 from scalegate.contract.gates import gate_names
+from scalegate.experiment.standin_autoscaler import build_autoscaler
 from scalegate.experiment.standin_gcs import ONE_CPU
 from tests.support.rayworld import NAME, HttpError, World, group
 
@@ -183,8 +183,8 @@ class TestRequests:
 
     def test_looking_ends_without_a_verdict_too(self):
         world = two_groups(4, controller=False)
-        world.run(lookout.LOOK_FOR + 5)
-        assert 3 * lookout.LOOK_FOR < len(world.requests) < 10 * lookout.LOOK_FOR
+        world.run(gate_poller.LOOK_FOR + 5)
+        assert 3 * gate_poller.LOOK_FOR < len(world.requests) < 10 * gate_poller.LOOK_FOR
         world.update()
         world.requests.clear()
         world.loop.wait(5)
@@ -225,7 +225,7 @@ class TestFaults:
         assert (world.placed, world.loop.fallback) == ({"reserved": 2, "spot": 2}, "active")
 
     def test_a_fault_in_the_wait_leaves_the_plain_sleep(self, monkeypatch, warnings):
-        monkeypatch.setattr(lookout.Lookout, "wait", fail)
+        monkeypatch.setattr(gate_poller.GatePoller, "wait", fail)
         world = two_groups(4)
         world.run(15)
         assert (world.placed, world.loops, len(warnings())) == ({"reserved": 2, "spot": 2}, 3, 1)

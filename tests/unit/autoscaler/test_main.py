@@ -10,9 +10,9 @@ from ray.autoscaler.v2 import monitor
 
 from scalegate.autoscaler import main
 from scalegate.autoscaler.seams import loop
-from scalegate.autoscaler.seams.assembly import build_autoscaler
 from scalegate.contract import names
 from scalegate.contract.status import parse_status
+from scalegate.experiment.standin_autoscaler import build_autoscaler
 from tests.support.rayworld import NAME, World, group
 
 ARGUMENTS = ["--cluster-name", NAME, "--cluster-namespace=team", "--a-later-flag", "1"]

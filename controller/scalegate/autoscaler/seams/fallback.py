@@ -7,12 +7,12 @@ from ray.autoscaler.v2.scheduler import SchedulingRequest
 
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
-from scalegate.autoscaler.lookout import Lookout
+from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.observer import Observer
-from scalegate.autoscaler.seams import placement, rationing
+from scalegate.autoscaler.seams import launch_limit, placement
 from scalegate.autoscaler.seams.loop import StateTap
-from scalegate.autoscaler.seams.provider import Provider
-from scalegate.autoscaler.seams.scheduler import Scheduler
+from scalegate.autoscaler.seams.provider import WithdrawingProvider
+from scalegate.autoscaler.seams.scheduler import FallbackScheduler
 
 _REQUEST_FIELDS = {
     "current_instances",
@@ -22,19 +22,21 @@ _REQUEST_FIELDS = {
 }
 
 
-class Fallback:
+class FallbackHooks:
     """Raises on a Ray without the seams, and has then changed nothing."""
 
     def __init__(
-        self, autoscaler: Any, name: str, tap: StateTap, lookout: Lookout, clock: Clock, warnings: Warnings
+        self, autoscaler: Any, name: str, tap: StateTap, poller: GatePoller, clock: Clock, warnings: Warnings
     ) -> None:
         if missing := _REQUEST_FIELDS - {each.name for each in fields(SchedulingRequest)}:
             raise AttributeError(f"SchedulingRequest has no {', '.join(sorted(missing))}")
-        self._provider = Provider(autoscaler._cloud_instance_provider, name, tap, lookout, clock, warnings)
+        self._provider = WithdrawingProvider(
+            autoscaler._cloud_instance_provider, name, tap, poller, clock, warnings
+        )
         observer = Observer(clock, warnings)
-        self._scheduler = Scheduler(autoscaler._scheduler, self._provider, observer, lookout, warnings)
+        self._scheduler = FallbackScheduler(autoscaler._scheduler, self._provider, observer, poller, warnings)
         placement.install()
-        rationing.install()
+        launch_limit.install()
         self._provider.install()
         autoscaler._scheduler = self._scheduler
 
@@ -43,5 +45,5 @@ class Fallback:
         return self._scheduler.state
 
     def end_loop(self) -> None:
-        rationing.hosts.set(None)
+        launch_limit.hosts.set(None)
         self._provider.flush()

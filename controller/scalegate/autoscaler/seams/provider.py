@@ -12,7 +12,7 @@ from typing import Any
 from scalegate.autoscaler.api import ProviderApi
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
-from scalegate.autoscaler.lookout import Lookout
+from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.pods import hosts, pods_path, worker_pods, workers_to_delete
 from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.contract.fields import Json, worker_groups
@@ -22,9 +22,9 @@ log = logging.getLogger(__name__)
 _DELETION_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8)
 
 
-class Provider:
+class WithdrawingProvider:
     def __init__(
-        self, stock: Any, name: str, tap: StateTap, lookout: Lookout, clock: Clock, warnings: Warnings
+        self, stock: Any, name: str, tap: StateTap, poller: GatePoller, clock: Clock, warnings: Warnings
     ) -> None:
         self.api = ProviderApi(stock._k8s_api_client, name, warnings)
         self.spared_in: set[str] = set()  # the groups of the pods that the last list left out
@@ -33,7 +33,7 @@ class Provider:
         self._plan = stock._initialize_scale_request
         self._name = name
         self._tap = tap
-        self._lookout = lookout
+        self._poller = poller
         self._clock = clock
         self._warnings = warnings
         self._withdrawn: set[frozenset[str]] = set()  # the pods of each replica, until they are gone
@@ -57,7 +57,7 @@ class Provider:
         if self._deferred:
             sent = self._listed()
             self._deferred = [name for name in self._deferred if name not in sent]
-        self._lookout.launched(shape)
+        self._poller.launched(shape)
 
     def _plan_with_withdrawals(self, to_launch: Mapping[str, int], to_delete_instances: list[str]) -> Any:
         pods = list(dict.fromkeys([*to_delete_instances, *(self._deferred or [])]))

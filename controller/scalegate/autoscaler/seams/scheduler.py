@@ -15,13 +15,13 @@ from ray.core.generated.instance_manager_pb2 import TerminationRequest
 from scalegate.autoscaler import decision
 from scalegate.autoscaler.decision import Cap, Group, Stage, Withdrawal
 from scalegate.autoscaler.faults import Warnings, describe
-from scalegate.autoscaler.lookout import Lookout
+from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.observer import Instance, Observer
 from scalegate.autoscaler.pods import Pod, worker_pods
-from scalegate.autoscaler.seams import rationing
+from scalegate.autoscaler.seams import launch_limit
 from scalegate.autoscaler.seams.capped import schedule_capped
 from scalegate.autoscaler.seams.placement import place
-from scalegate.autoscaler.seams.provider import Provider
+from scalegate.autoscaler.seams.provider import WithdrawingProvider
 from scalegate.contract import names
 from scalegate.contract.fields import is_ignored
 from scalegate.contract.status import ACTIVE
@@ -39,16 +39,21 @@ _STAGES = {
 }
 
 
-class Scheduler:
+class FallbackScheduler:
     def __init__(
-        self, stock: Any, provider: Provider, observer: Observer, lookout: Lookout, warnings: Warnings
+        self,
+        stock: Any,
+        provider: WithdrawingProvider,
+        observer: Observer,
+        poller: GatePoller,
+        warnings: Warnings,
     ) -> None:
         self._stock = stock
         self._events = stock._event_logger
         self._quiet = ResourceDemandScheduler()  # its replies are drafts, so it must not announce them
         self._provider = provider
         self._observer = observer
-        self._lookout = lookout
+        self._poller = poller
         self._warnings = warnings
         self.state = ACTIVE
 
@@ -62,22 +67,20 @@ class Scheduler:
             self.state = f"failed: {describe(error)}"
             message = f"fallback {self.state}; Ray's stock scheduler decides for as long as that lasts"
             self._warnings.once("fallback", message, trace=True)
-        self._lookout.stand_down()
+        self._poller.stop_polling()
         return self._stock.schedule(request)
 
     def _schedule(self, request: Any) -> Any:
         api = self._provider.api
         pods = worker_pods(api.pod_list)
-        scene = self._observer.observe(api.cluster, pods, _instances(request))
-        caps = [decision.cap(group) for group in scene.groups]
+        seen = self._observer.observe(api.cluster, pods, _instances(request))
+        caps = [decision.cap(group) for group in seen.groups]
         withdrawn = []
-        if any(
-            group.allow is not None or any(one.overdue for one in group.workers) for group in scene.groups
-        ):
-            reply, need = schedule_capped(self._quiet, request, caps, scene.priorities)
-            withdrawn = decision.withdrawals(caps, need, elastic=scene.elastic, shrunk=scene.shrunk)
+        if any(group.allow is not None or any(one.overdue for one in group.workers) for group in seen.groups):
+            reply, need = schedule_capped(self._quiet, request, caps, seen.priorities)
+            withdrawn = decision.withdrawals(caps, need, elastic=seen.elastic, shrunk=seen.shrunk)
         else:
-            reply = place(self._quiet, request, scene.priorities, {}).reply
+            reply = place(self._quiet, request, seen.priorities, {}).reply
         _keep_replicas_whole(reply, request, caps)
         # Ray does not see spared pods in this loop, and would ask for them a second time.
         reply.to_launch = [
@@ -88,15 +91,15 @@ class Scheduler:
         ended = [
             _termination(by_id[one.id], one.stage, each.reason) for each in withdrawn for one in each.now
         ]
-        self._lookout.planned(api.cluster, caps, withdrawn, scene.elastic)
+        self._poller.planned(api.cluster, caps, withdrawn, seen.elastic)
         self._announce(reply, withdrawn)
         self._provider.withdrawing(
             [by_id[one.id].cloud_instance_id for one in each.now]
             for each in withdrawn
             if any(one.stage is Stage.HELD for one in each.now)
         )
-        self._provider.withdrawing([name] for name in _timed_out_beside_work(request, pods, scene.groups))
-        rationing.hosts.set({group.name: group.hosts for group in scene.groups})
+        self._provider.withdrawing([name] for name in _timed_out_beside_work(request, pods, seen.groups))
+        launch_limit.hosts.set({group.name: group.hosts for group in seen.groups})
         return replace(reply, to_terminate=[*reply.to_terminate, *ended])
 
     def _announce(self, reply: Any, withdrawn: Sequence[Withdrawal]) -> None:

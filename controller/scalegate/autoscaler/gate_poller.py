@@ -25,7 +25,7 @@ _PACE = 0.25
 _FIRST_POD_CHECK = 0.5
 
 
-class Lookout:
+class GatePoller:
     def __init__(self, api: Api, cluster_name: str, clock: Clock) -> None:
         self._api = api
         self._name = cluster_name
@@ -68,7 +68,7 @@ class Lookout:
             self._groups.update(groups)
             self._start()
 
-    def stand_down(self) -> None:
+    def stop_polling(self) -> None:
         """Until the next plan, since nothing would act on a gate."""
         self._gates = None
         self._groups = set()
