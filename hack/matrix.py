@@ -17,16 +17,15 @@ from scalegate.sandbox.cache import Build, cached
 
 ROOT = Path(__file__).resolve().parents[1]
 LOCK = ROOT / "requirements.lock"
-# Ray 2.61 wants a token by default, and KubeRay 1.7 neither gives it one nor turns that off.
-RAY = "2.56.0"
 
 _GATING = "tests/integration/test_gating.py"
 _AGREEMENT = "tests/integration/test_agreement.py"
 _RULES = "tests/integration/test_agreement_rules.py"
 _STORY = "tests/e2e/test_story.py::test_work_falls_back_and_returns"
 _FIELD = "tests/e2e/test_field_cases.py"
-# What every combination runs: both modes, a parent, what is no refusal, and both halves together.
+# What every combination runs: the extension, both modes, a parent, what is no refusal, and both halves.
 COMMON = (
+    "tests/unit/autoscaler",
     f"{_GATING}::test_a_gate_outlasts_the_trim_and_a_restart_and_clears_when_quota_frees",
     f"{_GATING}::test_a_parents_cluster_is_gated_and_cleared_and_nothing_is_made_anew[ray_job-elastic]",
     f"{_GATING}::test_what_is_no_refusal_gets_one_event_and_no_gate",
@@ -38,22 +37,25 @@ COMMON = (
 class Combination:
     kueue: str
     kuberay: str
+    ray: str  # 2.61 wants a token by default, and KubeRay 1.7 neither gives it one nor turns that off
     crds: str
     tests: tuple[str, ...]  # beside COMMON: live Ray, and what these versions are most likely to break
     kueue_gates: str = ""
 
     def __str__(self) -> str:
         kueue = " ".join(filter(None, (self.kueue, self.kueue_gates)))
-        return f"Kueue {kueue}, KubeRay {self.kuberay} {self.crds}, Ray {RAY}"
+        return f"Kueue {kueue}, KubeRay {self.kuberay} {self.crds}, Ray {self.ray}"
 
 
 COMBINATIONS = {
     "oldest": Combination(
         kueue="0.17.8",
         kuberay="1.7.0",
+        ray="2.54.0",
         crds="patched",
         tests=(
             f"{_STORY}[elastic]",
+            "tests/e2e/test_idle.py::test_an_empty_cluster_expires_and_the_extension_keeps_confirming_it",
             _AGREEMENT,
             f"{_RULES}::test_a_slice",
             f"{_FIELD}::test_a_placement_group_spreads_over_the_allowance_and_the_next_group[elastic]",
@@ -66,6 +68,7 @@ COMBINATIONS = {
         kueue="0.19.2",
         kueue_gates="UnadmittedWorkloadsObservability=true",
         kuberay="1.7.0",
+        ray="2.56.0",
         crds="stock",
         tests=(
             f"{_STORY}[pod]",
@@ -96,7 +99,7 @@ def python_with(ray: str) -> Path:
 
 
 def run(combination: Combination, pytest_args: list[str]) -> bool:
-    python = python_with(RAY)
+    python = python_with(combination.ray)
     settings = {
         "KUEUE": combination.kueue,
         "KUEUE_GATES": combination.kueue_gates,

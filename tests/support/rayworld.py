@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 import jsonpatch
 
+from scalegate.autoscaler.api import JSON_PATCH, MERGE_PATCH
 from scalegate.autoscaler.pods import ELASTIC_GATE, desired_pods
 from scalegate.contract import names
 from scalegate.contract.gates import QUOTA_EXCEEDED, Gate, format_gates, parse_gates
@@ -185,8 +186,12 @@ class World:
         pods = {"metadata": {"resourceVersion": "1"}, "items": list(self.pods.values())}
         return json.loads(json.dumps(pods if path.startswith("pods?") else self.cluster))
 
-    def patch(self, path, payload, content_type=None):
+    def patch(self, path, payload, content_type=JSON_PATCH):
         self.requests.append(("PATCH", path))
+        if content_type == MERGE_PATCH:
+            for key, value in payload["metadata"]["annotations"].items():
+                self.annotate(key, value)
+            return copy.deepcopy(self.cluster)
         self.before_patch(payload)
         try:
             self.cluster = jsonpatch.apply_patch(self.cluster, payload)

@@ -42,7 +42,9 @@ class ProviderApi:
 
     def patch(self, path: str, payload: Any, content_type: str = JSON_PATCH) -> dict[str, Any]:
         if path != self._path or not isinstance(payload, list) or is_ignored(self.cluster):
-            return self._inner.patch(path, payload, content_type)
+            # Before Ray 2.56 the client sends only JSON patches, and takes no third argument.
+            other_type = [] if content_type == JSON_PATCH else [content_type]
+            return self._inner.patch(path, payload, *other_type)
         planned_on = self.cluster
         careful = payload
         with self._warnings.contained("keeping scaleGate in a patch"):
@@ -61,7 +63,7 @@ class ProviderApi:
         return self._send(careful)
 
     def _send(self, operations: list[Json]) -> dict[str, Any]:
-        answer = self.cluster = self._inner.patch(self._path, operations, JSON_PATCH)
+        answer = self.cluster = self._inner.patch(self._path, operations)
         return answer
 
 

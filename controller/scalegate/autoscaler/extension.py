@@ -9,12 +9,15 @@ from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.seams import loop
+from scalegate.contract.fallback import OLDEST_RAY
 from scalegate.contract.fields import Json
 
 if TYPE_CHECKING:
     from scalegate.autoscaler.seams.fallback import FallbackHooks
 
 Report = Callable[[Json | None, str, Any], None]
+
+_OLDEST = ".".join(map(str, OLDEST_RAY))
 
 
 class Extension:
@@ -36,7 +39,11 @@ class Extension:
         self._poller = GatePoller(api, name, clock)
         self._fallback: FallbackHooks | None = None
         self._why_not = ""
+        version = loop.ray_version()
         try:
+            if tuple(map(int, version.split(".")[:2])) < OLDEST_RAY:
+                self._turn_off(f"Ray {version} is not supported (fallback needs {_OLDEST} or later)")
+                return
             # Imported here, since a Ray that lacks one of its names must leave idle reporting alone.
             from scalegate.autoscaler.seams import fallback
 
@@ -44,8 +51,11 @@ class Extension:
                 autoscaler, name, self._tap, self._poller, clock, self._warnings
             )
         except Exception as error:
-            self._why_not = f"off: Ray {loop.ray_version()} is not supported ({describe(error)})"
-            self._warnings.once("seams", f"fallback is {self._why_not}; use Ray 2.56 to 2.61")
+            self._turn_off(f"Ray {version} is not supported ({describe(error)})")
+
+    def _turn_off(self, reason: str) -> None:
+        self._why_not = f"off: {reason}"
+        self._warnings.once("seams", f"fallback is {self._why_not}; use Ray {_OLDEST} to 2.61")
 
     def update(self) -> Any:
         """Stands in for `Autoscaler.update_autoscaling_state`, and raises only what that raises."""

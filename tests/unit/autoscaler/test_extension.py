@@ -253,9 +253,7 @@ class TestFaults:
         assert "is not supported" in world.loop.fallback
         assert len(warnings()) == 1
 
-    def test_the_reporter_gets_what_ray_read_and_an_authentication_error_still_ends_the_process(self):
-        from ray.exceptions import AuthenticationError
-
+    def test_the_reporter_gets_what_ray_read_and_an_error_that_ends_stock_ray_still_does(self):
         world, reports = two_groups(), []
         world.sync()
         autoscaler = build_autoscaler(NAME, "team", world, world.gcs)
@@ -264,11 +262,9 @@ class TestFaults:
         cluster, fallback, state = reports.pop()
         assert (cluster, fallback, len(state.node_states)) == (world.cluster, "active", 1)
 
-        def refuse():
-            raise AuthenticationError("no token")
-
-        world.gcs.get_cluster_resource_state = refuse
-        with pytest.raises(AuthenticationError):
+        autoscaler.update_autoscaling_state = fail  # as Ray does, from 2.55 on, when GCS refuses its token
+        extension = Extension(autoscaler, NAME, world, lambda *report: reports.append(report), world)
+        with pytest.raises(RuntimeError, match="boom"):
             extension.update()
         assert reports == [(None, "active", None)]
 

@@ -1,5 +1,7 @@
 """Fallback on Ray's real scheduler and reconciler."""
 
+import time
+
 import pytest
 
 from scalegate.contract import names
@@ -263,7 +265,7 @@ class TestPreference:
         assert world.placed == world.replicas == {"zoned": 1}
         assert not world.ray.ever_infeasible
 
-    def test_a_recent_allocation_failure_beats_priority(self, make):
+    def test_a_recent_allocation_failure_beats_priority_for_ten_minutes(self, make, monkeypatch):
         world = make(
             group("reserved", priority=10), group("big", cpus=8), quota={"reserved": 0}, allocate_timeout=0
         )
@@ -271,6 +273,12 @@ class TestPreference:
         world.gcs.set_actors(1)
         world.run(20)
         assert world.placed == {"big": 1}
+
+        now = time.time()
+        monkeypatch.setattr(time, "time", lambda: now + 601)
+        world.gcs.set_actors(9)
+        world.update()
+        assert world.replicas == {"big": 1, "reserved": 1}
 
     @pytest.mark.parametrize("priority", [0, 5])
     def test_equal_priorities_behave_as_stock_ray(self, make, priority):

@@ -1,4 +1,4 @@
-"""The sidecar's entry point, down to Ray's own monitor loop. Only the processes around it are made up."""
+"""The sidecar's entry point, down to Ray's own monitor loop and Kubernetes client."""
 
 import subprocess
 import sys
@@ -14,6 +14,7 @@ from scalegate.contract import names
 from scalegate.contract.status import parse_status
 from scalegate.experiment.standin_autoscaler import build_autoscaler
 from tests.support.rayworld import NAME, World, group
+from tests.support.rayworld_server import serving
 
 ARGUMENTS = ["--cluster-name", NAME, "--cluster-namespace=team", "--a-later-flag", "1"]
 
@@ -22,22 +23,29 @@ class Done(BaseException):
     pass
 
 
+class ClientBefore256(node_provider.KubernetesHttpApiClient):
+    def patch(self, path, payload):
+        return super().patch(path, payload)
+
+
 @pytest.fixture
-def world(monkeypatch):
+def world(monkeypatch, tmp_path):
     world = World(group("reserved", priority=10), group("spot"), quota={"reserved": 2})
-    world.written = []
 
-    def patch(path, body, content_type):
-        assert (content_type, node_provider.KUBERAY_REQUEST_TIMEOUT_S) == ("application/merge-patch+json", 3)
-        world.written.append(parse_status(body["metadata"]["annotations"][names.AUTOSCALER]))
-        return {}
+    def autoscaler(**_):
+        return build_autoscaler(NAME, "team", node_provider.KubernetesHttpApiClient("team"), world.gcs)
 
-    client = SimpleNamespace(get=world.get, patch=patch)
-    monkeypatch.setattr(node_provider, "KubernetesHttpApiClient", lambda namespace: client)
-    monkeypatch.setattr(monitor, "Autoscaler", lambda **_: build_autoscaler(NAME, "team", world, world.gcs))
+    extension = main.Extension
+    monkeypatch.setattr(main, "Extension", lambda *arguments: extension(*arguments, clock=world))
+    monkeypatch.setattr(monitor, "Autoscaler", autoscaler)
     monkeypatch.setattr(monitor, "time", monitor.time)
     monkeypatch.setattr(run_autoscaler, "Monitor", lambda **_: "v1")
-    return world
+    with serving(world, tmp_path, monkeypatch):
+        yield world
+
+
+def record(world):
+    return parse_status(world.cluster["metadata"]["annotations"][names.AUTOSCALER])
 
 
 def start(monkeypatch, sidecar):
@@ -49,14 +57,12 @@ def start(monkeypatch, sidecar):
     return result
 
 
-def test_rays_monitor_runs_the_extension_and_wakes_for_a_gate(world, monkeypatch):
-    extension = main.Extension
-    monkeypatch.setattr(main, "Extension", lambda *arguments: extension(*arguments, clock=world))
+def run_monitor(world, monkeypatch, until):
     world.sync()
     world.gcs.set_actors(4)
 
     def reported(*_):
-        if "spot" in world.replicas:
+        if until() or world.now > 20:
             raise Done
 
     def sidecar():
@@ -71,10 +77,35 @@ def test_rays_monitor_runs_the_extension_and_wakes_for_a_gate(world, monkeypatch
             monitor.AutoscalerMonitor._run(stock)
 
     start(monkeypatch, sidecar)
+
+
+@pytest.mark.parametrize("client", [node_provider.KubernetesHttpApiClient, ClientBefore256])
+def test_rays_monitor_runs_the_extension_and_wakes_for_a_gate(world, monkeypatch, client):
+    monkeypatch.setattr(node_provider, "KubernetesHttpApiClient", client)
+    run_monitor(world, monkeypatch, lambda: "spot" in world.replicas)
     assert world.replicas == {"reserved": 2, "spot": 2}
     assert world.now < 0.2
-    assert [status.fallback for status in world.written] == ["active"]
-    assert node_provider.KUBERAY_REQUEST_TIMEOUT_S == 60
+    assert record(world).fallback == "active"
+
+
+def test_a_patch_that_the_api_server_refuses_for_a_reordering_is_sent_again(world, monkeypatch):
+    def reorder(payload):
+        world.before_patch = lambda payload: None
+        world.cluster["spec"]["workerGroupSpecs"].reverse()
+
+    world.before_patch = reorder
+    run_monitor(world, monkeypatch, lambda: True)
+    assert world.replicas == {"reserved": 4}
+
+
+def test_an_older_ray_scales_by_itself_and_the_record_says_what_is_off(world, monkeypatch, caplog):
+    monkeypatch.setattr(node_provider, "KubernetesHttpApiClient", ClientBefore256)
+    monkeypatch.setattr("ray.__version__", "2.53.0")
+    run_monitor(world, monkeypatch, lambda: world.replicas)
+    assert sum(world.replicas.values()) == 4
+    assert record(world).fallback == "off: Ray 2.53.0 is not supported (fallback needs 2.54 or later)"
+    (warning,) = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+    assert "use Ray 2.54 to 2.61" in warning
 
 
 def test_autoscaler_v1_runs_as_it_is_with_one_warning_and_another_for_a_later_idle_setting(
@@ -88,7 +119,7 @@ def test_autoscaler_v1_runs_as_it_is_with_one_warning_and_another_for_a_later_id
     arguments = {"address": "127.0.0.1:6379", "autoscaling_config": config}
     assert start(monkeypatch, lambda: run_autoscaler.Monitor(**arguments)) == "v1"
     assert config()["cluster_name"] == NAME
-    assert [status.fallback for status in world.written] == [main.V1]
+    assert record(world).fallback == main.V1
     (warning,) = warnings()
     assert "spec.autoscalerOptions.version" in warning
 
@@ -96,7 +127,7 @@ def test_autoscaler_v1_runs_as_it_is_with_one_warning_and_another_for_a_later_id
     config(), config()
     _, warning = warnings()
     assert "idle termination needs autoscaler v2" in warning
-    assert len(world.requests) == 3  # Ray's own
+    assert [method for method, _ in world.requests].count("GET") == 3  # Ray's own
 
 
 def test_a_ray_whose_monitor_has_changed_still_starts(world, monkeypatch, caplog):

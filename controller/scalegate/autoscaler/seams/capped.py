@@ -7,6 +7,7 @@ from typing import Any
 
 from scalegate.autoscaler.decision import Cap, Need, Stage
 from scalegate.autoscaler.seams.placement import CONSTRAINT, DEMAND, Ghost, Placement, place
+from scalegate.autoscaler.seams.versions import replace_present
 
 
 def schedule_capped(
@@ -30,16 +31,16 @@ def schedule_capped(
     ended = {each.instance_id for each in whole.reply.to_terminate}
     # Ray cancels infeasible work by shape, so reporting what exceeds maxReplicas would end the rest too.
     held_back = {_shape(each) for _, node in _ghost_nodes(whole) for each in node.get_sched_requests(DEMAND)}
-    reply = replace(
+    reply = replace_present(
         whole.reply,
         to_launch=launches,
-        to_ippr=now.reply.to_ippr,
+        to_ippr=getattr(now.reply, "to_ippr", None),
         to_terminate=[each for each in now.reply.to_terminate if each.instance_id in ended],
-        cluster_resources=_real_resources(now),
         infeasible_resource_requests=[
             each for each in whole.reply.infeasible_resource_requests if _shape(each) not in held_back
         ],
     )
+    reply.cluster_resources = now.reply.cluster_resources
     return reply, Need(
         useful=frozenset(node.im_instance_id for node in now.nodes if _used(node)),
         launches=bool(launches),
@@ -78,12 +79,12 @@ def _capped_request(
     instances = [each for each in request.current_instances if each.im_instance.instance_id not in hidden]
     # Among equals Ray fills the first, and what is admitted should be filled before what is not.
     instances.sort(key=lambda each: order.get(each.im_instance.instance_id, 0))
-    return replace(
+    return replace_present(
         request,
         node_type_configs=configs,
         current_instances=instances,
         max_num_nodes=None,  # only the sum of the groups' limits, and ghosts would use it up
-        ippr_specs=_with_ghosts(request.ippr_specs, ghosts),
+        ippr_specs=_with_ghosts(getattr(request, "ippr_specs", None), ghosts),
     ), ghosts
 
 
@@ -110,14 +111,6 @@ def _waiting(placement: Placement) -> dict[str, int]:
 def _groups_used(placement: Placement) -> frozenset[str]:
     real = {node.node_type for node in placement.nodes if _used(node)} - placement.ghosts.keys()
     return frozenset(real | {ghost.group for ghost, _ in _ghost_nodes(placement)})
-
-
-def _real_resources(placement: Placement) -> dict[str, float]:
-    resources = dict(placement.reply.cluster_resources)
-    for _, node in _ghost_nodes(placement):
-        for name, amount in node.total_resources.items():
-            resources[name] -= amount
-    return resources
 
 
 def _used(node: Any) -> bool:

@@ -14,12 +14,7 @@ from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
 from scalegate.autoscaler.seams.scheduler import FallbackScheduler
 
-_REQUEST_FIELDS = {
-    "current_instances",
-    "node_type_configs",
-    "recoverable_resource_availabilities",
-    "ippr_specs",
-}
+_REQUEST_FIELDS = {"current_instances", "node_type_configs", "cloud_resource_availabilities"}
 
 
 class FallbackHooks:

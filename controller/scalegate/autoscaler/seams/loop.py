@@ -5,8 +5,7 @@ Ray's modules are imported where they are used, so that one that has moved costs
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from scalegate.autoscaler.api import JSON_PATCH
@@ -128,28 +127,36 @@ def resource_state(reply: bytes) -> Any:
 
 
 class ImpatientApi:
-    """Ray's client and credentials, without the 60 s timeout that would hold up scaling."""
+    """Requests with Ray's address and credentials, but not through its client.
+
+    That waits 60 s for an answer, which would hold up scaling, and before Ray 2.56 it sends no merge patch.
+    """
 
     def __init__(self, namespace: str) -> None:
         from ray.autoscaler._private.kuberay import node_provider
 
-        self._module = node_provider
-        self._client = node_provider.KubernetesHttpApiClient(namespace=namespace)
+        self._ray = node_provider
+        self._namespace = namespace
 
     def get(self, path: str) -> dict[str, Any]:
-        with self._short_timeout():
-            return dict(self._client.get(path))
+        return self._request("GET", path, {}, None)
 
     def patch(self, path: str, payload: Any, content_type: str = JSON_PATCH) -> dict[str, Any]:
-        with self._short_timeout():
-            return dict(self._client.patch(path, payload, content_type=content_type))
+        return self._request("PATCH", path, {"Content-Type": content_type}, payload)
 
-    @contextmanager
-    def _short_timeout(self) -> Iterator[None]:
-        # The timeout is a global of the module. All of the sidecar's requests come from one thread.
-        usual = self._module.KUBERAY_REQUEST_TIMEOUT_S
-        self._module.KUBERAY_REQUEST_TIMEOUT_S = min(usual, _SHORT_TIMEOUT)
-        try:
-            yield
-        finally:
-            self._module.KUBERAY_REQUEST_TIMEOUT_S = usual
+    def _request(self, method: str, path: str, headers: dict[str, str], body: Any) -> dict[str, Any]:
+        import requests  # Ray's own client needs it too
+
+        # Read each time, since the kubelet rotates the token. Only a later Ray has a client certificate.
+        login, authority, *certificate = self._ray.load_k8s_secrets()
+        answer = requests.request(
+            method,
+            self._ray.url_from_resource(self._namespace, path),
+            headers=login | headers,
+            json=body,
+            verify=authority,
+            cert=certificate[0] if certificate else None,
+            timeout=_SHORT_TIMEOUT,
+        )
+        answer.raise_for_status()
+        return dict(answer.json())

@@ -5,10 +5,11 @@ are wrapped in place instead. Outside `place` both behave as before.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from ray._private.accelerators import get_all_accelerator_resource_names
@@ -20,6 +21,7 @@ from ray.autoscaler.v2.scheduler import (
     SchedulingNodeStatus,
 )
 
+from scalegate.autoscaler.seams.versions import availabilities
 from scalegate.contract.fallback import Preference, preference
 
 DEMAND = ResourceRequestSource.PENDING_DEMAND
@@ -55,6 +57,19 @@ class Placement:
     nodes: list[Any] = field(default_factory=list)
     seen: bool = False
 
+    @cached_property
+    def _availabilities(self) -> Mapping[str, float]:
+        return availabilities(self.request)
+
+    def _cluster_resources(self) -> dict[str, float]:
+        """Of the real nodes that stay or are launched."""
+        resources: dict[str, float] = defaultdict(float)
+        for node in self.nodes:
+            if node.status is not SchedulingNodeStatus.TO_TERMINATE and node.node_type not in self.ghosts:
+                for name, amount in node.total_resources.items():
+                    resources[name] += amount
+        return resources
+
     def rank(self, node: Any, source: Any, score: tuple[Any, ...]) -> tuple[Any, ...]:
         ghost = self.ghosts.get(node.node_type)
         tier = int(ghost.queued) if ghost else 2
@@ -69,7 +84,7 @@ class Placement:
             {name for each in node.get_sched_requests(source) for name in _present(each.resources_bundle)},
             self.priorities.get(group, 0),
             label_match=labels,
-            availability=self.request.recoverable_resource_availabilities.get(group, 1.0),
+            availability=self._availabilities.get(group, 1.0),
             accelerators=_ACCELERATORS,
         )
         return tier, *preferred, *fit
@@ -93,6 +108,8 @@ def place(
         _current.reset(token)
     if not placement.seen:
         raise LookupError("Ray's scheduler no longer calls ScheduleContext.get_launch_requests")
+    # Before 2.56 a reply lacks this, though Ray's events need it. Later it would count the ghosts.
+    placement.reply.cluster_resources = placement._cluster_resources()
     return placement
 
 
