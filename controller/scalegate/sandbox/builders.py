@@ -106,6 +106,8 @@ def neighbour(name: str, image: str, pool: str, size: Amounts, labels: Json) -> 
 
 def _cluster_spec(groups: Sequence[Group], image: str, pods: str, labels: Json, dashboard: bool) -> Object:
     small = {"object-store-memory": "80000000"}
+    version = image.rpartition(":")[2].partition("-")[0]
+    has_priority = not version.startswith(("2.54.", "2.55."))  # there KubeRay refuses the field
     workers = [
         {
             "groupName": group.name,
@@ -113,7 +115,7 @@ def _cluster_spec(groups: Sequence[Group], image: str, pods: str, labels: Json, 
             "minReplicas": group.min,
             "maxReplicas": group.max,
             "numOfHosts": group.hosts,
-            **({"priority": group.priority} if group.priority else {}),
+            **({"priority": group.priority} if group.priority and has_priority else {}),
             "rayStartParams": small,
             "template": _template(
                 "ray-worker", image, group.pool or group.name, group.size, group.pods or pods, labels
@@ -122,7 +124,7 @@ def _cluster_spec(groups: Sequence[Group], image: str, pods: str, labels: Json, 
         for group in groups
     ]
     return {
-        "rayVersion": image.rpartition(":")[2].partition("-")[0],
+        "rayVersion": version,
         "enableInTreeAutoscaling": True,
         "autoscalerOptions": {"version": "v2"},
         "headGroupSpec": {

@@ -262,6 +262,7 @@ class TestFaults:
         cluster, fallback, state = reports.pop()
         assert (cluster, fallback, len(state.node_states)) == (world.cluster, "active", 1)
 
+        autoscaler = build_autoscaler(NAME, "team", world, world.gcs)
         autoscaler.update_autoscaling_state = fail  # as Ray does, from 2.55 on, when GCS refuses its token
         extension = Extension(autoscaler, NAME, world, lambda *report: reports.append(report), world)
         with pytest.raises(RuntimeError, match="boom"):
