@@ -1,6 +1,5 @@
 """Turning the extension on and off in one RayCluster, RayJob or RayService, given as a plain dict."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +18,7 @@ from scalegate.manifests.enabling.priorities import priorities_in_fields, priori
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
 from scalegate.manifests.reading import Object
 from scalegate.manifests.shipping.command import START_VARIABLE, add_script, remove_script
+from scalegate.manifests.shipping.volume import mount_extension, unmount_extension
 
 Warn = Callable[[str], object]
 
@@ -50,7 +50,10 @@ def enable(
             "the autoscaler has a command of your own",
             f"remove it, or make it a shell script that starts Ray's through ${START_VARIABLE}",
         )
-    _mount(result)
+    try:
+        mount_extension(dig(spec, *_HEAD_POD), options)
+    except FieldError as error:
+        raise error.at(field_name(obj, f"autoscalerOptions.{error.field}")) from None
     _check_versions(result, warn)
     added = [*_save_priorities(result, warn), *_set_idle(result, idle_seconds, idle_action, warn)]
     if added:
@@ -69,7 +72,7 @@ def disable(obj: Json, *, warn: Warn = lambda _: None) -> Object:
         raise Unsuitable(
             field_name(obj, "autoscalerOptions"), "your own command starts the extension", "edit it by hand"
         )
-    _unmount(cluster["spec"])
+    unmount_extension(dig(cluster, "spec", *_HEAD_POD) or {}, options)
     added = _added(result)
     if was_set and not options:
         del cluster["spec"]["autoscalerOptions"]
@@ -138,55 +141,6 @@ def _short(name: str) -> str:
 
 def _added(obj: Json) -> set[str]:
     return set(filter(None, (annotations(obj).get(ADDED) or "").split(",")))
-
-
-def _is_ours(volume: Json) -> bool:
-    return bool(dig(volume, "configMap", "name") == names.EXTENSION_CONFIG_MAP)
-
-
-def _is_at_our_path(mount: Json) -> bool:
-    return (mount.get("mountPath") or "").rstrip("/") == names.EXTENSION_MOUNT
-
-
-def _mount(obj: Object) -> None:
-    """Optional, so that a missing ConfigMap stops no pod. No subPath, so that a new zip arrives."""
-    spec = as_cluster(obj)["spec"]
-    volumes = _ensure(dig(spec, *_HEAD_POD), "volumes", [])
-    volume = next(filter(_is_ours, volumes), None)
-    if volume is None:
-        base = names.EXTENSION_CONFIG_MAP
-        candidates = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
-        taken = {each.get("name") for each in volumes}
-        volume = {"name": next(name for name in candidates if name not in taken), "configMap": {"name": base}}
-        volumes.append(volume)
-    volume["configMap"]["optional"] = True
-
-    mounts = _ensure(spec["autoscalerOptions"], "volumeMounts", [])
-    mount = next(filter(_is_at_our_path, mounts), None)
-    if mount is None:
-        mounts.append({"name": volume.get("name"), "mountPath": names.EXTENSION_MOUNT, "readOnly": True})
-    elif mount.get("name") != volume.get("name"):
-        raise FieldError(
-            field_name(obj, "autoscalerOptions.volumeMounts"),
-            f"{shown(mount.get('name'))} is mounted at {names.EXTENSION_MOUNT}, which the extension needs",
-            "mount it elsewhere",
-        )
-
-
-def _unmount(spec: Object | None) -> None:
-    pod, options = dig(spec, *_HEAD_POD) or {}, dig(spec, "autoscalerOptions") or {}
-    ours = [volume.get("name") for volume in pod.get("volumes") or [] if _is_ours(volume)]
-    _drop(options, "volumeMounts", lambda mount: _is_at_our_path(mount) and mount.get("name") in ours)
-    containers = [options, *(pod.get("containers") or []), *(pod.get("initContainers") or [])]
-    used = [mount.get("name") for container in containers for mount in container.get("volumeMounts") or []]
-    _drop(pod, "volumes", lambda volume: _is_ours(volume) and volume.get("name") not in used)
-
-
-def _drop(parent: Object, key: str, unwanted: Callable[[Json], bool]) -> None:
-    if any(map(unwanted, parent.get(key) or [])):
-        parent[key] = list(itertools.filterfalse(unwanted, parent[key]))
-        if not parent[key]:
-            del parent[key]
 
 
 def _save_priorities(obj: Object, warn: Warn) -> list[str]:

@@ -26,13 +26,13 @@ def build_zip(package: Path = _PACKAGE) -> bytes:
     return buffer.getvalue()
 
 
-def config_map(namespace: str | None = None) -> Object:
+def config_map(namespace: str | None = None, name: str = names.EXTENSION_CONFIG_MAP) -> Object:
     """Its name never changes, so a new zip changes no cluster's spec."""
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {
-            "name": names.EXTENSION_CONFIG_MAP,
+            "name": name,
             **({"namespace": namespace} if namespace else {}),
             "labels": {"app.kubernetes.io/name": "scalegate", "app.kubernetes.io/component": "autoscaler"},
         },
