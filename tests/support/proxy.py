@@ -14,6 +14,7 @@ from aiohttp import web
 
 from scalegate.kube.login import log_in
 from tests.support.controller import Controller
+from tests.support.logins import certify, serving_tls
 
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 _PASSED_ON = ("Accept", "Authorization", "Content-Type", "Retry-After", "User-Agent")
@@ -51,7 +52,8 @@ def _headers(message):
 class Proxy:
     """A context manager, as are most of its faults. It passes the caller's own token on."""
 
-    def __init__(self, kubeconfig, seed=0):
+    def __init__(self, kubeconfig, tls, seed=0):
+        self._tls = tls  # like kubectl, the controller sends no token in the clear
         self.exchanges = []
         self.refused_tokens = set()
         self._upstream = log_in(kubeconfig).configuration
@@ -142,8 +144,8 @@ class Proxy:
         server = web.Server(self._serve, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _stop(self):
         await self._runner.cleanup()
@@ -235,9 +237,14 @@ class Replica(Controller):
     def __init__(self, scene, directory, installed, seed=0):
         directory.mkdir(exist_ok=True)
         super().__init__(scene, directory)
-        self.proxy = self._cleanup.enter_context(Proxy(installed.kubeconfig, seed))
+        certify(directory, "proxy", is_ca=True)
+        tls = serving_tls(directory, "proxy")
+        self.proxy = self._cleanup.enter_context(Proxy(installed.kubeconfig, tls, seed))
         self._config = json.loads(installed.kubeconfig.read_text())
-        self._config["clusters"][0]["cluster"] = {"server": self.proxy.url}
+        self._config["clusters"][0]["cluster"] = {
+            "server": self.proxy.url,
+            "certificate-authority": str(directory / "proxy.crt"),
+        }
         self._installed = replace(installed, kubeconfig=directory / "proxied.kubeconfig")
         self.use_token(self.token)
 

@@ -13,6 +13,16 @@ Kubeconfig = Annotated[
 Context = Annotated[
     str | None, typer.Option("--context", envvar="SCALEGATE_CONTEXT", help="The kubeconfig context.")
 ]
+As = Annotated[
+    str | None,
+    typer.Option("--as", envvar="SCALEGATE_AS", metavar="USER", help="Act as this user or service account."),
+]
+AsGroup = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--as-group", envvar="SCALEGATE_AS_GROUP", metavar="GROUP", help="With --as: a group. Repeatable."
+    ),
+]
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The namespace. Default: the context's.")
 ]

@@ -40,13 +40,15 @@ class Source:
         all_namespaces: bool,
         kubeconfig: Path | None,
         context: str | None,
+        as_user: str | None = None,
+        as_groups: list[str] | None = None,
     ) -> None:
         self._files = files or []
         self.client: Client | None = None
         if not files:
             from scalegate.kube import client
 
-            self.client = client.Client(kubeconfig, context)
+            self.client = client.Client(kubeconfig, context, as_user=as_user, as_groups=as_groups)
             namespace = namespace or self.client.login.namespace
         self.namespace = None if all_namespaces else namespace
 

@@ -35,8 +35,15 @@ class Progress(Protocol):
         """Called after every look."""
 
 
-def play(experiment: Experiment, kubeconfig: Path, context: str | None, progress: Progress) -> Result:
-    client = Client(kubeconfig, context)
+def play(
+    experiment: Experiment,
+    kubeconfig: Path,
+    context: str | None,
+    progress: Progress,
+    as_user: str | None = None,
+    as_groups: Sequence[str] | None = None,
+) -> Result:
+    client = Client(kubeconfig, context, as_user=as_user, as_groups=as_groups)
     require_apis(client)
     with Scratch(client) as scratch, contextlib.ExitStack() as stack:
         stack.callback(progress.say, "Cleaning up")
@@ -50,6 +57,8 @@ def play(experiment: Experiment, kubeconfig: Path, context: str | None, progress
             flags = [f"--namespace={','.join(namespaces)}", f"--selector={scratch.selector}"]
             flags += [f"--idle-grace={experiment.scenario.timers.idle_grace:f}s"]
             flags += [f"--context={context}"] if context else []
+            flags += [f"--as={as_user}"] if as_user else []
+            flags += [f"--as-group={group}" for group in as_groups or ()]
             controller = stack.enter_context(_controller(kubeconfig, flags))
         for run in runs:
             run.create_clusters()

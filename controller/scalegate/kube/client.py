@@ -1,6 +1,6 @@
 """A small JSON client over the `kubernetes` package. Its typed APIs cost 100 MB and lose unknown fields."""
 
-import contextlib
+import dataclasses
 import json
 import random
 import threading
@@ -8,23 +8,24 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import tenacity
 import urllib3
-from kubernetes.client import ApiClient
-from kubernetes.client.exceptions import ApiException
+from kubernetes.client.rest import RESTClientObject
 
 from scalegate import __version__
 from scalegate.contract.fields import Json
 from scalegate.errors import UserError
 from scalegate.kube.kinds import Kind, api_root
-from scalegate.kube.login import log_in
+from scalegate.kube.login import Login, log_in
 
 Object = dict[str, Any]
 
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 USER_AGENT = f"scalegate/{__version__}"
 _LONGEST_WAIT = 30.0
+_RENEW_AGAIN_AFTER = 10.0
 
 
 class ApiError(UserError):
@@ -63,6 +64,16 @@ def _backoff(state: tenacity.RetryCallState) -> float:
     return min(_LONGEST_WAIT, asked + random.uniform(0.05, 0.1 * 2**state.attempt_number))
 
 
+def _pool(login: Login) -> urllib3.PoolManager:
+    try:
+        pool: urllib3.PoolManager = RESTClientObject(login.configuration).pool_manager
+    except (ImportError, urllib3.exceptions.HTTPError):
+        raise UserError("cannot use the proxy of proxy-url or HTTPS_PROXY; name an HTTP proxy") from None
+    # The login's context holds the client certificate already.
+    pool.connection_pool_kw |= {"ssl_context": login.tls, "cert_file": None, "key_file": None}
+    return pool
+
+
 class Client:
     """Blocking and safe to share between threads. Only transient faults are tried again."""
 
@@ -74,20 +85,43 @@ class Client:
         timeout: float = 30,
         attempts: int = 3,
         qps: float = 200,
+        as_user: str | None = None,
+        as_groups: Sequence[str] | None = None,
     ) -> None:
-        self._source = kubeconfig, context
         self._timeout = timeout
         self._attempts = attempts
         self._limit = RateLimit(qps)
         # Hooks around each attempt. `before` may raise to hold the request back.
         self.before: Callable[[str], None] = lambda method: None
         self.after: Callable[[str, int], None] = lambda method, status: None
-        self.log_in()
+        self.login = log_in(kubeconfig, context, as_user, as_groups)
+        # By the context's name, so that `kubectl config use-context` moves no running command elsewhere.
+        self._source = kubeconfig, self.login.context, as_user, as_groups
+        self._pool = _pool(self.login)
+        self._renewing = threading.Lock()
 
     def log_in(self) -> None:
-        self.login = log_in(*self._source)
-        self._api = ApiClient(self.login.configuration)
-        self._api.user_agent = USER_AGENT
+        """Reads the credentials again."""
+        old, new = self.login, log_in(*self._source)
+        if (server := new.configuration.host) != old.configuration.host:
+            raise UserError(f"the kubeconfig now names another server, {server}; start the command again")
+        if new.tls is not old.tls:
+            self._pool = _pool(new)
+        self.login = new
+
+    def renew(self, stale: Login) -> str:
+        """Logs in again, unless another thread just has. Returns what went wrong, if anything.
+
+        The old credentials then stay, since a file that is half written must not end the controller.
+        """
+        with self._renewing:
+            try:
+                if self.login is stale:
+                    self.log_in()
+            except UserError as error:
+                self.login = dataclasses.replace(stale, renew_at=time.time() + _RENEW_AGAIN_AFTER)
+                return str(error)
+        return ""
 
     def request(
         self,
@@ -100,36 +134,59 @@ class Client:
         accept: str = "application/json",
     ) -> Object:
         headers = {"Accept": accept, "Content-Type": content_type}
-        params = [(key, str(value)) for key, value in (query or {}).items() if value not in (None, "")]
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.transient),
             stop=tenacity.stop_after_attempt(self._attempts),
             wait=_backoff,
             reraise=True,
         )
+        login = self.login
         try:
-            return retrying(self._attempt, method, path, params, headers, body)
+            return retrying(self._attempt, method, path, query, headers, body)
         except ApiError as error:
             if error.status != 401:
                 raise
-        with contextlib.suppress(UserError):  # a file that is half written must not end the controller
-            self.log_in()  # the token may have been rotated
-        return retrying(self._attempt, method, path, params, headers, body)
+        if problem := self.renew(login):  # the token may have been rotated
+            raise ApiError(401, f"{login.configuration.host} answered 401 to {method} {path}, and {problem}")
+        return retrying(self._attempt, method, path, query, headers, body)
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: Any = None,
+        timeout: urllib3.Timeout | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        """One signed request, whose answer is still to be read, as a watch needs it."""
+        if time.time() >= (login := self.login).renew_at:
+            self.renew(login)
+        signed = urllib3.HTTPHeaderDict({"User-Agent": USER_AGENT, **(headers or {})})
+        for name, value in self.login.headers:
+            signed.add(name, value.encode().decode("latin-1"))  # so that it is sent as UTF-8
+        params = {key: value for key, value in (query or {}).items() if value not in (None, "")}
+        url = (
+            self.login.configuration.host
+            + path
+            + ("?" + urlencode(params, quote_via=quote) if params else "")
+        )
+        data = None if body is None else json.dumps(body)
+        return self._pool.urlopen(
+            method, url, redirect=False, body=data, headers=signed, timeout=timeout, preload_content=False
+        )
 
     def _attempt(
-        self, method: str, path: str, params: Sequence[tuple[str, str]], headers: dict[str, str], body: Any
+        self, method: str, path: str, query: Mapping[str, object] | None, headers: dict[str, str], body: Any
     ) -> Object:
         self._limit.wait()
         self.before(method)
         server = self.login.configuration.host
         try:
-            _, url, signed, _, _ = self._api.param_serialize(
-                method, path, query_params=params, header_params=dict(headers), auth_settings=["BearerToken"]
-            )
-            timeouts = min(3.0, self._timeout), self._timeout
-            response = self._api.call_api(method, url, signed, body, _request_timeout=timeouts)
-            data = response.read()
-        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            timeout = urllib3.Timeout(connect=min(3.0, self._timeout), read=self._timeout)
+            response = self.send(method, path, query, headers, body, timeout)
+            data = response.data
+        except (urllib3.exceptions.HTTPError, OSError) as error:
             self.after(method, 0)
             cause = " ".join(str(error.__cause__ or getattr(error, "reason", None) or error).split())
             raise ApiError(
@@ -143,7 +200,7 @@ class Client:
         if response.status < 300 and isinstance(answer, dict):
             return answer
         message = answer.get("message") if isinstance(answer, dict) else data[:200].decode(errors="replace")
-        wait = response.getheader("Retry-After") or ""
+        wait = response.headers.get("Retry-After") or ""
         text = " ".join(f"{server} answered {response.status} to {method} {path}: {message}".split())
         raise ApiError(response.status, text, float(wait) if wait.isdecimal() else 0)
 

@@ -65,7 +65,13 @@ class Controller:
     def _client(self, timeout: float, attempts: int) -> Client:
         settings = self._settings
         client = Client(
-            settings.kubeconfig, settings.context, timeout=timeout, attempts=attempts, qps=settings.qps
+            settings.kubeconfig,
+            settings.context,
+            timeout=timeout,
+            attempts=attempts,
+            qps=settings.qps,
+            as_user=settings.as_user,
+            as_groups=settings.as_groups,
         )
         client.after = self._metrics.count_request
         return client

@@ -1,7 +1,6 @@
 """The HTTP session that kopf watches through."""
 
 import asyncio
-import contextlib
 import random
 import time
 from collections.abc import Callable, Iterable
@@ -9,11 +8,20 @@ from collections.abc import Callable, Iterable
 import aiohttp
 import kopf
 
-from scalegate.errors import UserError
 from scalegate.kube.client import USER_AGENT, Client
 from scalegate.kube.kinds import Kind
+from scalegate.kube.login import Login
 
 _REFUSED_FOR = 60.0  # how long one request may be refused before we give up
+
+
+def _sign_as(login: Login, request: aiohttp.ClientRequest) -> None:
+    request.server_hostname = login.configuration.tls_server_name
+    # For each request, since a client certificate can be renewed too. aiohttp has no public way to do that.
+    request._ssl = login.tls or True
+    for name in {name for name in request.headers if name.startswith(("Authorization", "Impersonate-"))}:
+        del request.headers[name]  # from the attempt before
+    request.headers.extend(login.headers)
 
 
 class Connection:
@@ -29,15 +37,8 @@ class Connection:
 
     def session(self) -> kopf.AiohttpSession:
         configuration = self._client.login.configuration
-        tls = kopf.ConnectionInfo(
-            server=configuration.host,
-            ca_path=configuration.ssl_ca_cert,
-            insecure=not configuration.verify_ssl,
-            certificate_path=configuration.cert_file,
-            private_key_path=configuration.key_file,
-        )
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls.as_ssl_context()),
+            connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": USER_AGENT},
             proxy=self._client.login.proxy,
             middlewares=[self._note_lists, self._sign],
@@ -62,19 +63,17 @@ class Connection:
         A rotated token can reach its file late, and a server that is starting can refuse a good one.
         """
         while True:
+            if time.time() >= (login := self._client.login).renew_at:
+                await asyncio.to_thread(self._client.renew, login)
             login = self._client.login
-            request.server_hostname = login.configuration.tls_server_name
-            if authorization := login.authorization:
-                request.headers["Authorization"] = authorization
+            _sign_as(login, request)
             response = await send(request)
             self._note_refusal(request, response.status)
             if response.status != 401:
                 return response
             response.close()
             await asyncio.sleep(random.uniform(0.2, 1))
-            if self._client.login is login:  # or another watch has read the file meanwhile
-                with contextlib.suppress(UserError):  # it may be half written
-                    await asyncio.to_thread(self._client.log_in)
+            await asyncio.to_thread(self._client.renew, login)
 
     def _note_refusal(self, request: aiohttp.ClientRequest, status: int) -> None:
         """kopf would retry a 403 for ever. With the right to list but not to watch, we would look ready."""

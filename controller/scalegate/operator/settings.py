@@ -23,6 +23,8 @@ class Election:
 class Settings:
     kubeconfig: Path | None = None
     context: str | None = None
+    as_user: str | None = None
+    as_groups: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()  # empty for all
     selector: str | None = None  # of RayClusters
     health_address: Address | None = None

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import urllib3
-from kubernetes.client import ApiClient
 
 from scalegate.errors import UserError
 from scalegate.kube.client import Client, Object
@@ -44,13 +43,8 @@ class History:
         listed = self._client.request("GET", path, query=self._selected)
         self._versions += [Version(time.time(), obj) for obj in listed["items"]]
         start = listed["metadata"]["resourceVersion"]
-        query = [("watch", "true"), ("resourceVersion", start), ("timeoutSeconds", _LONGEST_WATCH)]
-        query += self._selected.items()
-        api = ApiClient(self._client.login.configuration)
-        _, url, signed, _, _ = api.param_serialize(
-            "GET", path, query_params=query, header_params={}, auth_settings=["BearerToken"]
-        )
-        self._stream = api.call_api("GET", url, signed).response
+        query = {"watch": "true", "resourceVersion": start, "timeoutSeconds": _LONGEST_WATCH}
+        self._stream = self._client.send("GET", path, {**query, **self._selected})
         self._reader.start()
         return self
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import ssl
 
 import pytest
 from aiohttp import web
@@ -12,11 +11,11 @@ from aiohttp.test_utils import RawTestServer
 from scalegate.kube.client import Client
 from scalegate.kube.kinds import POD
 from scalegate.operator import connection
-from scalegate.sandbox.credentials import write_credentials
+from tests.support.logins import certify, serving_tls
 
 
 async def answer(request):
-    if request.headers["Authorization"] != "Bearer good":
+    if request.secure and request.headers["Authorization"] != "Bearer good":
         return web.Response(status=401)
     return web.json_response(
         {"from": "server"}, status=403 if request.query.get("watch") == "denied" else 200
@@ -24,14 +23,16 @@ async def answer(request):
 
 
 @contextlib.asynccontextmanager
-async def connected(kubeconfig, token, host="127.0.0.1", tls=None, cluster=None, stop=None):
+async def connected(kubeconfig, token, host="127.0.0.1", tls=True, cluster=None, stop=None):
+    certify(kubeconfig.parent, "server", is_ca=True)
+    cluster = {"certificate-authority": "server.crt", **(cluster or {})}
     server = RawTestServer(answer, host=host)
-    await server.start_server(ssl=tls)
+    await server.start_server(ssl=serving_tls(kubeconfig.parent) if tls else None)
     async with server:
         config = {
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url("")), **(cluster or {})}}],
+            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url("")), **cluster}}],
             "users": [{"name": "u", "user": {"token": token}}],
         }
         kubeconfig.write_text(json.dumps(config))
@@ -97,16 +98,12 @@ def test_a_watch_that_stays_forbidden_locks_out_though_lists_work(tmp_path, monk
 
 
 def test_the_kubeconfigs_tls_server_name_is_checked_in_place_of_the_address(tmp_path):
-    write_credentials(tmp_path, 0)
-    certificate = tmp_path / "pki" / "tls.crt"
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificate, tmp_path / "pki" / "tls.key")
-    cluster = {"certificate-authority": str(certificate), "tls-server-name": "kubernetes.default"}
+    cluster = {"tls-server-name": "kubernetes.default"}
 
     async def scenario():
         not_in_the_certificate = "127.0.0.2"
         async with (
-            connected(tmp_path / "config", "good", not_in_the_certificate, tls, cluster) as (_, get, _),
+            connected(tmp_path / "config", "good", not_in_the_certificate, cluster=cluster) as (_, get, _),
             get("/api/v1/pods") as response,
         ):
             return response.status
@@ -127,7 +124,10 @@ def test_the_watches_keep_no_proxy(tmp_path, monkeypatch, no_proxy, answerer):
             for name, value in ("http_proxy", str(proxy.make_url(""))), ("no_proxy", no_proxy):
                 monkeypatch.setenv(name, value)
                 monkeypatch.setenv(name.upper(), value)
-            async with connected(tmp_path / "config", "good") as (_, get, _), get("/api/v1/pods") as response:
+            async with (
+                connected(tmp_path / "config", "good", tls=False) as (_, get, _),
+                get("/api/v1/pods") as response,
+            ):
                 return (await response.json())["from"]
 
     assert asyncio.run(scenario()) == answerer

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scalegate.cli.options import Context, Kubeconfig
+from scalegate.cli.options import As, AsGroup, Context, Kubeconfig
 
 if TYPE_CHECKING:
     from scalegate.kube.crd_patches import Patch
@@ -33,18 +33,30 @@ def _chosen(names: list[PatchName] | None) -> list["Patch"]:
 
 
 @command.command()
-def apply(names: Names = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+def apply(
+    names: Names = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
+) -> None:
     """Add scaleGate as strings (before KubeRay 1.8 only) and idleTerminationSeconds."""
     from scalegate.kube.client import Client
     from scalegate.kube.crd_patches import apply_patches
 
-    apply_patches(Client(kubeconfig, context), _chosen(names), print)
+    apply_patches(Client(kubeconfig, context, as_user=as_user, as_groups=as_groups), _chosen(names), print)
 
 
 @command.command()
-def remove(names: Names = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+def remove(
+    names: Names = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
+) -> None:
     """Take the fields off the CRD and the stored clusters. Run it before upgrading to KubeRay 1.8."""
     from scalegate.kube.client import Client
     from scalegate.kube.crd_patches import remove_patches
 
-    remove_patches(Client(kubeconfig, context), _chosen(names), print)
+    remove_patches(Client(kubeconfig, context, as_user=as_user, as_groups=as_groups), _chosen(names), print)

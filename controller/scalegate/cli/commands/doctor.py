@@ -8,7 +8,7 @@ import typer
 
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
-from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
+from scalegate.cli.options import AllNamespaces, As, AsGroup, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in
 from scalegate.explain.wording import counted, listed
 
@@ -24,13 +24,15 @@ def command(
     all_namespaces: AllNamespaces = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Check a live cluster, or manifests with -f, and say how to mend what is wrong. Errors exit with 1."""
     from scalegate.explain.doctor import blind_spots, examine
     from scalegate.explain.findings import Level
     from scalegate.explain.subjects import subjects_in
 
-    source = Source(files, namespace, all_namespaces, kubeconfig, context)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
     snapshot = source.read(config=kueue_config_in(kueue_config))
     subjects, now = subjects_in(snapshot), time.time()
     facts: dict[str, str] = {}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scalegate.cli.files import FILES
+from scalegate.cli.options import As, AsGroup
 from scalegate.cli.output import print_table, say, tell
 from scalegate.cli.signals import interrupt_on_signals
 from scalegate.errors import UserError
@@ -35,6 +36,8 @@ def command(
         "experiment"
     ),
     check: Annotated[bool, typer.Option("--check", help="Only check the files, and list the steps.")] = False,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Play a timeline of demand and quota against real Kueue, by default in a fresh sandbox.
 
@@ -59,7 +62,7 @@ def command(
         )
     _check_writable(out)
     try:
-        result = _play(experiment, sandbox, kubeconfig, context)
+        result = _play(experiment, sandbox, kubeconfig, context, as_user, as_groups)
     except KeyboardInterrupt:
         tell("Interrupted. Everything that the experiment created is deleted.")
         raise typer.Exit(130) from None
@@ -84,7 +87,12 @@ def _check_writable(folder: Path) -> None:
 
 
 def _play(
-    experiment: "Experiment", sandbox: Path | None, kubeconfig: Path | None, context: str | None
+    experiment: "Experiment",
+    sandbox: Path | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    as_user: str | None,
+    as_groups: list[str] | None,
 ) -> "Result":
     from scalegate.experiment.progress import TerminalProgress
     from scalegate.experiment.runner import play
@@ -99,4 +107,4 @@ def _play(
         else:
             progress.say("Starting a sandbox")
             kubeconfig = stack.enter_context(Sandbox.up()).kubeconfig
-        return play(experiment, kubeconfig, context, progress)
+        return play(experiment, kubeconfig, context, progress, as_user, as_groups)

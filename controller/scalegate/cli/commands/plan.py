@@ -10,7 +10,7 @@ import typer
 
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
-from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
+from scalegate.cli.options import AllNamespaces, As, AsGroup, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
 from scalegate.errors import UserError
 from scalegate.explain.wording import counted, listed
@@ -60,6 +60,8 @@ def command(
     all_namespaces: AllNamespaces = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
     from scalegate.explain.plan import planner as planning
@@ -67,7 +69,7 @@ def command(
     from scalegate.explain.subjects import pick, subjects_in
 
     _check_sweep(sweep or [], plot)
-    source = Source(files, namespace, all_namespaces, kubeconfig, context)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
     snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
     _check_rights(snapshot)
     subjects, view = subjects_in(snapshot), snapshot.view()

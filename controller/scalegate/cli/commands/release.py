@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from scalegate.cli.options import Context, Kubeconfig
+from scalegate.cli.options import As, AsGroup, Context, Kubeconfig
 
 
 def command(
@@ -15,13 +15,17 @@ def command(
     ] = None,
     selector: Annotated[str | None, typer.Option("--selector", "-l", help="Only these RayClusters.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the clusters, and change none.")] = False,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Take the controller's gates off every RayCluster. Stop the controller first, or it puts them back."""
     from scalegate.kube.client import Client
     from scalegate.operator.release import release
 
     count = 0
-    for name in release(Client(kubeconfig, context), namespace or [], selector, dry_run):
+    for name in release(
+        Client(kubeconfig, context, as_user=as_user, as_groups=as_groups), namespace or [], selector, dry_run
+    ):
         print(f"RayCluster {name} released{' (dry run)' if dry_run else ''}")
         count += 1
     if not count:

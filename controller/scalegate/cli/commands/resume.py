@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from scalegate.cli.options import Context, Kubeconfig, Namespace
+from scalegate.cli.options import As, AsGroup, Context, Kubeconfig, Namespace
 
 
 def command(
@@ -12,12 +12,14 @@ def command(
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Bring back a cluster that was suspended for being idle, with a fresh timer."""
     from scalegate.kube.client import Client
     from scalegate.operator.ending import resume
 
-    client = Client(kubeconfig, context)
+    client = Client(kubeconfig, context, as_user=as_user, as_groups=as_groups)
     namespace = namespace or client.login.namespace
     outcome = "resumed" if resume(client, namespace, name) else "is not suspended"
     print(f"RayCluster {namespace}/{name} {outcome}")

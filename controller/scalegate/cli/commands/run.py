@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from scalegate.cli.options import Context, Kubeconfig, duration
+from scalegate.cli.options import As, AsGroup, Context, Kubeconfig, duration
 
 
 class LogLevel(StrEnum):
@@ -91,6 +91,8 @@ def command(
     qps: Annotated[float, _flag("kube-api-qps", "The most writes to clusters a second.", min=1)] = 100,
     log_level: Annotated[LogLevel, _flag("log-level", "The least that is logged.")] = LogLevel.INFO,
     log_format: Annotated[LogFormat, _flag("log-format", "The form of a log line.")] = LogFormat.JSON,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
     from scalegate.manifests.kueue_config import read_kueue_config
@@ -102,6 +104,8 @@ def command(
     settings = Settings(
         kubeconfig=kubeconfig,
         context=context,
+        as_user=as_user,
+        as_groups=tuple(as_groups or ()),
         namespaces=_namespaces(namespace),
         selector=selector,
         health_address=_address(health, "--health-probe-bind-address"),

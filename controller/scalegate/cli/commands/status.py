@@ -8,7 +8,7 @@ import typer
 
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
-from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
+from scalegate.cli.options import AllNamespaces, As, AsGroup, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import Source, warn_of
 from scalegate.contract.fields import MAX_INT32
 from scalegate.contract.times import format_duration
@@ -31,6 +31,8 @@ def command(
     all_namespaces: AllNamespaces = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Show each worker group's replicas and gate, and each cluster's idle state."""
     from scalegate.explain.status.report import statuses
@@ -38,7 +40,7 @@ def command(
 
     if watch and files:
         raise UserError("--watch needs a live cluster; leave out -f")
-    source = Source(files, namespace, all_namespaces, kubeconfig, context)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
 
     def look(first: bool = False) -> list["Status"]:
         snapshot = source.read(quota=False)

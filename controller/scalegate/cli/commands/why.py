@@ -5,7 +5,7 @@ from typing import Annotated
 
 from scalegate.cli import output as out
 from scalegate.cli.files import FILES
-from scalegate.cli.options import AllNamespaces, Context, Kubeconfig, Namespace
+from scalegate.cli.options import AllNamespaces, As, AsGroup, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
 
 
@@ -18,12 +18,14 @@ def command(
     all_namespaces: AllNamespaces = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    as_user: As = None,
+    as_groups: AsGroup = None,
 ) -> None:
     """Explain why a cluster is not growing, and why it is still alive."""
     from scalegate.explain.subjects import pick, subjects_in
     from scalegate.explain.why.explainer import Explainer
 
-    source = Source(files, namespace, all_namespaces, kubeconfig, context)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
     snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
     subject = pick(snapshot, subjects_in(snapshot), name, source.namespace)
     warn_of(snapshot.bad)
