@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 
 from scalegate.contract.fields import Json
 from scalegate.model.parsing import LabelPairs, Meta, NanoPairs, at, parse, uid_of
+from scalegate.model.resource_quotas import PodAffinity
 
 RAY_POD_SELECTOR = "ray.io/is-ray-node=yes"
 
@@ -53,6 +54,10 @@ class PodShape:
         at("affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"),
     ] = ()
     tolerations: tuple[Toleration, ...] = ()
+    # Only the scopes of a ResourceQuota look at these.
+    priority_class: Annotated[str, at("priorityClassName")] = ""
+    active_deadline: Annotated[int | None, at("activeDeadlineSeconds")] = None
+    pod_affinity: Annotated[PodAffinity | None, at("affinity")] = None
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,6 @@
 """What Kueue charges for one pod."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from scalegate.model.defaults import KueueConfig, Limit
@@ -34,14 +34,7 @@ def _cost(
         own_limits = dict(container.limits)
         return (defaults | own_limits if as_pod else own_limits | defaults) | dict(container.requests)
 
-    sidecars: _Nanos = {}
-    starting: _Nanos = {}
-    for container in shape.init_containers:
-        alongside = summed([sidecars, requests(container)])
-        starting = _max(starting, alongside)
-        if container.restart_policy == "Always":
-            sidecars = alongside
-    total = _max(starting, summed([sidecars, *map(requests, shape.containers)]))
+    total = over_containers(shape, requests)
 
     # The API server lets a pod-level limit stand in only for what no container requests.
     pod_limits = {name: amount for name, amount in shape.pod_limits if not (as_pod and name in total)}
@@ -49,6 +42,18 @@ def _cost(
     total |= {name: amount for name, amount in pod_level.items() if _is_pod_level(name)}
     total = _configured(summed([total, dict(overhead)]), config or KueueConfig())
     return {name: max(0, to_units(name, amount)) for name, amount in total.items()}
+
+
+def over_containers(shape: PodShape, amounts: Callable[[Container], _Nanos]) -> _Nanos:
+    """The most that a pod's containers need at one time. Init containers run one by one, sidecars stay."""
+    sidecars: _Nanos = {}
+    starting: _Nanos = {}
+    for container in shape.init_containers:
+        alongside = summed([sidecars, amounts(container)])
+        starting = _max(starting, alongside)
+        if container.restart_policy == "Always":
+            sidecars = alongside
+    return _max(starting, summed([sidecars, *map(amounts, shape.containers)]))
 
 
 def _is_pod_level(resource: str) -> bool:
