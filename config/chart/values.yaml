@@ -19,6 +19,15 @@ idleActions:
   # Grant the rights to delete RayClusters and deactivate Workloads. Each cluster must still opt in.
   enabled: false
 
+injection:
+  # Serve a webhook that gives the extension to Ray clusters in namespaces labelled scalegate.dev/enabled=true.
+  enabled: false
+  certManager:
+    # Take the webhook's certificate from cert-manager. Otherwise the controller makes and renews its own.
+    enabled: false
+    # Your issuer, such as {kind: ClusterIssuer, name: internal}. Empty means a CA that the chart sets up.
+    issuerRef: {}
+
 extension:
   # The namespaces that get the autoscaler extension's ConfigMap. They must exist.
   namespaces: []

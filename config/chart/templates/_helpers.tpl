@@ -11,6 +11,11 @@
 {{ .Values.serviceAccount.name | default (include "scalegate.name" .) }}
 {{- end }}
 
+{{/* Not empty when the webhook is on. A dry run changes no pod. */}}
+{{- define "scalegate.injects" -}}
+{{ if and .Values.injection.enabled (not .Values.dryRun) }}true{{ end }}
+{{- end }}
+
 {{- define "scalegate.identity" -}}
 app.kubernetes.io/name: scalegate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

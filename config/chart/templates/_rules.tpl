@@ -56,6 +56,36 @@
   verbs: [patch]
 {{- end }}
 
+{{/* Cluster-wide, with injection.enabled. */}}
+{{- define "scalegate.rules.webhook" -}}
+- apiGroups: [""]
+  resources: [namespaces]
+  {{- with .Values.scope.namespaces }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+  verbs: [get]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "scalegate.name" . }}]
+  verbs: [get{{ if not .Values.injection.certManager.enabled }}, patch{{ end }}]
+{{- end }}
+
+{{/* In the watched namespaces, with injection.enabled. The name limits `create` to a server-side apply. */}}
+{{- define "scalegate.rules.delivery" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [scalegate-injected]
+  verbs: [get, create, patch]
+{{- end }}
+
+{{/* In the release's namespace, with injection.enabled and without cert-manager. */}}
+{{- define "scalegate.rules.tls" -}}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "scalegate.name" . }}-tls]
+  verbs: [get, create, patch]
+{{- end }}
+
 {{/* In the watched namespaces, for the uninstall hook's own account and only while it runs. */}}
 {{- define "scalegate.rules.release" -}}
 - apiGroups: [ray.io]

@@ -3,10 +3,12 @@
 {{- end }}
 {{- range .Values.extraArgs }}
 {{- /* The rights and the uninstall hook follow these, so they must come from their values. */}}
-{{- if regexMatch "^(-n|-l|--namespace|--selector|--dry-run|--leader-elect|--leader-elect-name(space)?)(=|$)" . }}
-{{- fail (printf "extraArgs has %s; use the values scope, dryRun and leaderElection instead" .) }}
+{{- if regexMatch "^(-n|-l|--namespace|--selector|--dry-run|--leader-elect|--leader-elect-name(space)?|--webhook-(name|url|bind-address|cert-dir))(=|$)" . }}
+{{- fail (printf "extraArgs has %s; use the values scope, dryRun, leaderElection and injection instead" .) }}
 {{- end }}
 {{- end }}
+{{- $injects := include "scalegate.injects" . }}
+{{- $certManager := and $injects .Values.injection.certManager.enabled }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -72,6 +74,12 @@ spec:
             {{- if .Values.kueueConfig }}
             - --kueue-config=/etc/scalegate/kueue.yaml
             {{- end }}
+            {{- if $injects }}
+            - --webhook-name={{ include "scalegate.name" . }}
+            {{- end }}
+            {{- if $certManager }}
+            - --webhook-cert-dir=/etc/scalegate-webhook
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -81,6 +89,18 @@ spec:
               containerPort: 8080
             - name: health
               containerPort: 8081
+          {{- if $injects }}
+            - name: webhook
+              containerPort: 9443
+          env:
+            # Python loads a key only from a file, and the root is read-only.
+            - name: TMPDIR
+              value: /dev/shm
+          lifecycle:
+            # Goes on serving until the Service has dropped the pod.
+            preStop:
+              exec: {command: [sleep, "5"]}
+          {{- end }}
           # A first sync keeps the event loop busy, hence the long timeouts.
           startupProbe:
             httpGet: {path: /healthz, port: health}
@@ -95,16 +115,30 @@ spec:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
-          {{- if .Values.kueueConfig }}
+      {{- if or .Values.kueueConfig $certManager }}
           volumeMounts:
+            {{- if .Values.kueueConfig }}
             - name: kueue-config
               mountPath: /etc/scalegate
               readOnly: true
+            {{- end }}
+            {{- if $certManager }}
+            - name: certificate
+              mountPath: /etc/scalegate-webhook
+              readOnly: true
+            {{- end }}
       volumes:
+        {{- if .Values.kueueConfig }}
         - name: kueue-config
           configMap:
             name: {{ include "scalegate.name" . }}-kueue
-          {{- end }}
+        {{- end }}
+        {{- if $certManager }}
+        - name: certificate
+          secret:
+            secretName: {{ include "scalegate.name" . }}-webhook
+        {{- end }}
+      {{- end }}
 {{- if .Values.kueueConfig }}
 ---
 apiVersion: v1

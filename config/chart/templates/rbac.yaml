@@ -19,6 +19,13 @@ metadata:
 {{- if and .Values.idleActions.enabled (not .Values.dryRun) }}
 {{- $_ := set $grants "idle" .Values.scope.namespaces }}
 {{- end }}
+{{- if include "scalegate.injects" . }}
+{{- $_ := set $grants "webhook" list }}
+{{- $_ := set $grants "delivery" .Values.scope.namespaces }}
+{{- if not .Values.injection.certManager.enabled }}
+{{- $_ := set $grants "tls" (list .Release.Namespace) }}
+{{- end }}
+{{- end }}
 {{- range $suffix, $namespaces := $grants }}
 {{- $rules := include (printf "scalegate.rules.%s" $suffix) $ }}
 {{- include "scalegate.grant" (dict "root" $ "suffix" $suffix "namespaces" $namespaces "rules" $rules) }}

@@ -59,8 +59,12 @@ def is_true(value: object) -> bool:
 
 
 def runs_extension(cluster: Json) -> bool:
-    options = dig(cluster, "spec", "autoscalerOptions") or {}
-    words = [*(options.get("command") or []), *(options.get("args") or [])]
+    """By its spec. A head pod that the webhook has changed does not show there."""
+    return starts_extension(dig(cluster, "spec", "autoscalerOptions") or {})
+
+
+def starts_extension(container: Json) -> bool:
+    words = [*(container.get("command") or []), *(container.get("args") or [])]
     return any(names.EXTENSION_PATH in str(word) for word in words)
 
 

@@ -15,7 +15,7 @@ from scalegate.sandbox.kind import KindCluster, docker_answers
 from scalegate.sandbox.namespaces import unshare_command
 from scalegate.sandbox.scene import Scene
 
-_EXTRA = {"ray": "ray", "cryptography": "cryptography", "rattler": "py-rattler"}
+_EXTRA = {"ray": "ray", "rattler": "py-rattler"}
 
 
 def choose_backend(directory: Path | None) -> tuple[str, contextlib.AbstractContextManager[Backend]]:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from scalegate import __version__
 from scalegate.kube.client import Client
+from scalegate.operator.admission.server import Webhook
 from scalegate.operator.audit import Audit
 from scalegate.operator.events import Events
 from scalegate.operator.installation import Installation, require_apis
@@ -52,6 +53,11 @@ class Controller:
             self._elector = Elector(lease_client, settings.election)
             writer.before = poster.before = self._elector.check
 
+        self._webhook = None
+        if settings.webhook:
+            client = self._client(timeout=5, attempts=2)
+            self._webhook = Webhook(settings, settings.webhook, client, store.view, metrics.registry)
+
         self._reader = reader
         self._audit = Audit(reader, settings, store, self._on_trusted)
         self._events = Events(poster, settings.dry_run, metrics.count_dropped)
@@ -84,7 +90,11 @@ class Controller:
         return time.monotonic() - min(confirmed_at, self._audit.doubted_since or confirmed_at)
 
     def _not_ready(self) -> str:
-        return "" if self._audit.trusted else "the view of the cluster is not complete"
+        if self._webhook and not self._webhook.has_certificate:
+            return "the webhook has no certificate"
+        # After an outage all replicas list again at once, which must not leave the webhook with none ready.
+        complete = self._audit.synced_once if self._webhook else self._audit.trusted
+        return "" if complete else "the view of the cluster is not complete"
 
     def _on_trusted(self) -> None:
         log.info("the view is complete")
@@ -120,6 +130,7 @@ class Controller:
             self._reconciler.run_forever(
                 lambda: audit.synced_once and self._leading(), lambda: audit.trusted
             ),
+            *([self._webhook.run()] if self._webhook else []),
             # Last, since at its end kopf waits for younger tasks.
             watch(self._settings, self._reader, audit.handle, audit.doubt),
         ]

@@ -20,6 +20,15 @@ class Election:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class WebhookSettings:
+    name: str  # of the MutatingWebhookConfiguration
+    address: Address
+    url: str | None = None  # to register it at; None when an install has made it
+    cert_dir: Path | None = None  # None for certificates of our own
+    cert_lifetime: float = 90 * 86400
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     kubeconfig: Path | None = None
     context: str | None = None
@@ -30,6 +39,7 @@ class Settings:
     health_address: Address | None = None
     metrics_address: Address | None = None
     election: Election | None = None
+    webhook: WebhookSettings | None = None
     dry_run: bool = False
     kueue_config: KueueConfig | None = None
     timers: Timers = field(default_factory=Timers)

@@ -72,6 +72,10 @@ class Sandbox:
         """As `kubectl exec -i`, by default in the first container. Killing the result ends the command."""
         return self._exec([namespace, pod, container], argv, **popen)
 
+    def exec_on_node(self, argv: Sequence[str], **popen: Any) -> subprocess.Popen[str]:
+        """Beside the API server, which can reach no other loopback. The kubeconfig there is in `pki/`."""
+        return self._exec(["apiserver"], argv, **popen)
+
     def logs(self, namespace: str, pod: str, container: str) -> str:
         """Across the container's restarts, and also after the pod has gone."""
         log = self.directory / "logs" / namespace / pod / f"{container}.log"

@@ -16,7 +16,7 @@ from scalegate.sandbox.settings import Settings
 
 _CONTROLLERS = (
     "garbagecollector,serviceaccount,namespace,resourcequota,root-ca-cert-publisher,"
-    "clusterrole-aggregation,job,deployment,replicaset,podgc"
+    "clusterrole-aggregation,job,deployment,replicaset,podgc,endpointslice"
 )
 
 
@@ -51,6 +51,7 @@ def _api_server(directory: Path, settings: Settings) -> Launch:
         service_account_signing_key_file=pki / "tls.key",
         service_cluster_ip_range="10.96.0.0/16",
         endpoint_reconciler_type="none",
+        enable_aggregator_routing="true",  # a webhook's Service leads to its ready pods, with no kube-proxy
     )
     return Launch(argv)
 

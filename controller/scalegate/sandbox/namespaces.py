@@ -17,7 +17,7 @@ from pathlib import Path
 from scalegate.errors import UserError
 from scalegate.sandbox import control
 from scalegate.sandbox.cache import cache_folder, last_line
-from scalegate.sandbox.programs import need_module
+from scalegate.sandbox.credentials import write_credentials
 from scalegate.sandbox.settings import Settings
 from scalegate.sandbox.waiting import wait_for
 
@@ -85,9 +85,6 @@ def _answers(directory: Path, first: subprocess.Popen[bytes]) -> bool:
 def empty_sandbox(settings: Settings) -> Iterator[Path]:
     """The directory of a sandbox in which no part of the control plane runs yet."""
     unshare = unshare_command()
-    need_module("cryptography", "cryptography")
-    from scalegate.sandbox.credentials import write_credentials
-
     with _fresh_directory() as directory:
         (directory / "settings.json").write_text(json.dumps(dataclasses.asdict(settings)))
         with (

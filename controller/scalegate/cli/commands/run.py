@@ -3,11 +3,14 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from scalegate.cli.options import As, AsGroup, Context, Kubeconfig, duration
+
+if TYPE_CHECKING:
+    from scalegate.operator.settings import WebhookSettings
 
 
 class LogLevel(StrEnum):
@@ -54,6 +57,46 @@ def _namespaces(given: list[str] | None) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
+def _webhook(
+    name: str | None,
+    url: str | None,
+    address: str | None,
+    cert_dir: Path | None,
+    lifetime: str,
+    dry_run: bool,
+) -> "WebhookSettings | None":
+    from scalegate.operator.settings import WebhookSettings
+
+    def refuse(flag: str, problem: str) -> typer.BadParameter:
+        return typer.BadParameter(problem, param_hint=f"--webhook-{flag}")
+
+    if not (name or url):
+        if address or cert_dir:
+            raise refuse("bind-address" if address else "cert-dir", "add --webhook-url or --webhook-name")
+        return None
+    if dry_run:
+        raise refuse("url" if url else "name", "the webhook changes pods; leave it or --dry-run out")
+    if name and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,200}[a-z0-9])?", name):
+        raise refuse("name", f"{name!r} is not the name of an object")
+    parts = re.fullmatch(r"https://(?:[-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(?::([0-9]{1,5}))?/?", url or "")
+    if url and not (parts and 0 < int(parts[1] or 443) <= 65535):
+        raise refuse("url", f"{url!r} is not https://HOST:PORT")
+    if url and cert_dir:
+        raise refuse("cert-dir", "with --webhook-url the controller makes its own certificates; leave it out")
+    if not 10 <= duration(lifetime) <= 3650 * 86400:
+        raise refuse("cert-lifetime", f"{lifetime} is not between 10s and 3650d")
+    bound = _address(address or f":{parts[1] or 443 if parts else 9443}", "--webhook-bind-address")
+    if bound is None:
+        raise refuse("bind-address", "the webhook has to listen; give HOST:PORT or :PORT")
+    return WebhookSettings(
+        name=name or "scalegate-external",
+        address=bound,
+        url=url and url.rstrip("/"),
+        cert_dir=cert_dir,
+        cert_lifetime=duration(lifetime),
+    )
+
+
 def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -93,6 +136,21 @@ def command(
     log_format: Annotated[LogFormat, _flag("log-format", "The form of a log line.")] = LogFormat.JSON,
     as_user: As = None,
     as_groups: AsGroup = None,
+    webhook_url: Annotated[
+        str | None, _flag("webhook-url", "Serve the webhook, and register it at this URL.", metavar="URL")
+    ] = None,
+    webhook_name: Annotated[
+        str | None, _flag("webhook-name", "Serve the MutatingWebhookConfiguration of this name.")
+    ] = None,
+    webhook_address: Annotated[
+        str | None, _flag("webhook-bind-address", "Default: the URL's port, or :9443.")
+    ] = None,
+    webhook_cert_dir: Annotated[
+        Path | None, _flag("webhook-cert-dir", "Serve tls.crt and tls.key from here.", metavar="DIR")
+    ] = None,
+    webhook_cert_lifetime: Annotated[
+        str, _flag("webhook-cert-lifetime", "Of the certificates that it makes.", metavar="DURATION")
+    ] = "90d",
 ) -> None:
     """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
     from scalegate.manifests.kueue_config import read_kueue_config
@@ -111,6 +169,9 @@ def command(
         health_address=_address(health, "--health-probe-bind-address"),
         metrics_address=_address(metrics, "--metrics-bind-address"),
         election=Election(lease_namespace, lease_name, duration(lease_duration)) if leader_elect else None,
+        webhook=_webhook(
+            webhook_name, webhook_url, webhook_address, webhook_cert_dir, webhook_cert_lifetime, dry_run
+        ),
         dry_run=dry_run,
         kueue_config=read_kueue_config(kueue_config) if kueue_config else None,
         timers=Timers(

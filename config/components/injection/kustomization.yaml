@@ -1,0 +1,27 @@
+# The admission webhook, which gives the extension to the Ray clusters of namespaces that are labelled
+# scalegate.dev/enabled=true. It makes its own certificates.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - generated.yaml
+patches:
+  - target: {kind: Deployment, labelSelector: app.kubernetes.io/name=scalegate}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --webhook-name=scalegate}
+      - {op: add, path: /spec/template/spec/containers/0/ports/-, value: {name: webhook, containerPort: 9443}}
+  - target: {kind: Deployment, labelSelector: app.kubernetes.io/name=scalegate}
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: scalegate
+      spec:
+        template:
+          spec:
+            containers:
+              - name: controller
+                env:
+                  - {name: TMPDIR, value: /dev/shm}
+                lifecycle:
+                  preStop:
+                    exec: {command: [sleep, "5"]}

@@ -1,0 +1,1 @@
+"""The admission webhook, which gives the extension to the Ray clusters of labelled namespaces."""
