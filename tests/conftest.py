@@ -11,6 +11,7 @@ MARKERS = [
     "disruptive: stops a part of the control plane or changes what all namespaces see, so it runs alone",
     "live_ray: starts real Ray, which gives up on a node that takes 30 s to start, so it runs alone",
 ]
+KIND = pytest.StashKey()
 
 
 def pytest_configure(config):
@@ -23,14 +24,24 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart(session):
-    """It comes before xdist starts its workers, which then attach."""
+    """It comes before xdist starts its workers, which then attach, and outside any test's timeout."""
     config = session.config
-    if config.getoption("one_sandbox") and not os.environ.get("SCALEGATE_TEST_SANDBOX"):
-        from tests.support.backend import open_backend
+    if os.environ.get("SCALEGATE_TEST_BACKEND") == "kind":  # its first start takes about ten minutes
+        config.stash[KIND] = open_until_the_end(config)
+    elif config.getoption("one_sandbox") and not os.environ.get("SCALEGATE_TEST_SANDBOX"):
+        os.environ["SCALEGATE_TEST_SANDBOX"] = str(open_until_the_end(config).directory)
 
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
-        os.environ["SCALEGATE_TEST_SANDBOX"] = str(stack.enter_context(open_backend()).directory)
+
+def open_until_the_end(config):
+    from scalegate.errors import UserError
+    from tests.support.backend import open_backend
+
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        return stack.enter_context(open_backend())
+    except UserError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 @pytest.hookimpl(trylast=True)
@@ -63,10 +74,11 @@ def own_kubectl_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def backend():
+def backend(pytestconfig):
     from tests.support.backend import open_backend
 
-    with open_backend() as backend:
+    started = pytestconfig.stash.get(KIND, None)
+    with contextlib.nullcontext(started) if started else open_backend() as backend:
         yield backend
 
 
@@ -76,6 +88,7 @@ def scene(backend, request):
 
     with LiveScene(backend, may_run_ray=bool(request.node.get_closest_marker("live_ray"))) as scene:
         yield scene
+        scene.check_memory()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 from scalegate.manifests.shipping import bundle
 from scalegate.manifests.text.syntax import dump_yaml
-from scalegate.sandbox.controller import fetch, free_addresses
+from scalegate.sandbox.controller import as_in_its_image, fetch, free_addresses
 from tests.support.backend import setting
 from tests.support.install import ROOT, documents, run
 
@@ -92,7 +92,7 @@ def test_enable_and_run(request, source, scene):
     (address,) = free_addresses(1)
     where = f"--kubeconfig={scene.backend.kubeconfig}", f"--namespace={scene.namespace}"
     ports = f"--health-probe-bind-address={address}", "--metrics-bind-address=0"
-    with subprocess.Popen([installed.program, "run", *where, *ports], **installed.outside) as controller:
+    with subprocess.Popen(as_in_its_image([installed.program, "run", *where, *ports])) as controller:
         try:
             scene.queue()
             scene.start(cluster)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from scalegate.kube.kinds import LEASE
-from scalegate.sandbox.controller import fetch, free_addresses
+from scalegate.sandbox.controller import as_in_its_image, fetch, free_addresses
 
 LEASE_SECONDS = 6
 
@@ -50,7 +50,7 @@ def test_a_long_decision_keeps_the_lease_and_the_probes_and_an_endless_one_gives
 
     with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-c", SLOWED, "run", *flags], stdout=output, stderr=output
+            as_in_its_image([sys.executable, "-c", SLOWED, "run", *flags]), stdout=output, stderr=output
         )
     try:
         decide_about("slow")

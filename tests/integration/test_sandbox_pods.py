@@ -11,6 +11,7 @@ from scalegate.kube.kinds import CONFIG_MAP, NAMESPACE, POD
 from scalegate.sandbox import names
 from scalegate.sandbox.builders import manifest
 from scalegate.sandbox.reader import is_true
+from tests.support.scene import LiveScene
 
 pytestmark = pytest.mark.sandbox_only
 
@@ -141,6 +142,35 @@ def test_deletion_ends_the_processes_and_then_the_pod(scene):
     scene.delete(POD, "pod")
     scene.wait_for(lambda: scene.get(POD, "pod") is None, "the pod to go")
     assert sleeper.wait(30) != 0
+
+
+def test_a_restricted_pod_has_no_name_no_home_and_only_its_volumes_to_write_to(scene):
+    script = """
+        echo $(id -u) "$(id -un 2> /dev/null)" $HOME $(grep CapEff /proc/self/status)
+        for place in / /tmp /run /var/run/secrets/kubernetes.io/serviceaccount /scratch /dev/shm; do
+            test -w $place && echo $place
+        done
+    """
+    container = {
+        "securityContext": {"readOnlyRootFilesystem": True},
+        "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+    }
+    spec = {"securityContext": {"runAsNonRoot": True}, "volumes": [{"name": "scratch", "emptyDir": {}}]}
+    scene.apply(pod(script, container=container, restartPolicy="Never", **spec))
+
+    scene.wait_for(lambda: phase(scene) in ("Succeeded", "Failed"), "its end")
+    said = scene.backend.logs(scene.namespace, "pod", "main").splitlines()
+    assert said == ["65532 65532 / CapEff: 0000000000000000", "/scratch", "/dev/shm"]
+
+
+def test_a_container_above_its_memory_limit_fails_the_test(backend):
+    hog = "python -c 'import time; held = b\"x\" * 200 * 2**20; print(); time.sleep(1000)'"
+    with LiveScene(backend) as scene:
+        for name, limit in {"small": "128Mi", "large": "512Mi"}.items():
+            start(scene, pod(hog, name=name, container={"resources": {"limits": {"memory": limit}}}))
+            scene.wait_for(lambda name=name: backend.logs(scene.namespace, name, "main"), "its memory")
+        with pytest.raises(AssertionError, match=r"memory: small/main used 2\d\d MiB of its 128($|\n)"):
+            scene.check_memory()
 
 
 def test_a_job_runs_to_completion(scene):

@@ -1,17 +1,25 @@
-"""`scalegate run` as a process, with the arguments and the rights that the chart gives it."""
+"""`scalegate run` as a process, with the arguments, rights and confinement that the chart gives it."""
 
+import compileall
 import contextlib
+import functools
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from scalegate.sandbox.builders import merged
 from scalegate.sandbox.controller import ControllerProcess, fetch
 from scalegate.sandbox.waiting import wait_for
-from tests.support.install import chart_rights
+from tests.support.install import ROOT, chart_rights
 
 # Without a Lease, so that a restart has nothing to wait for.
 VALUES = {"replicas": 1, "leaderElection": {"enabled": False}, "idleActions": {"enabled": True}}
 TIMERS = ["--retry-after=60s", "--disagree-after=15s", "--verdict-grace=2s", "--idle-grace=30s"]
+
+
+@functools.cache
+def compile_once():
+    """As the image does. A confined controller cannot save bytecode, and would compile at every start."""
+    compileall.compile_dir(ROOT / "controller", quiet=1)
 
 
 class Controller:
@@ -40,11 +48,14 @@ class Controller:
             values = merged(VALUES | {"scope": {"namespaces": [namespace]}}, self.values)
             rights = chart_rights(self._scene.backend.kubeconfig, self._directory, values, namespace)
             self._installed = self._cleanup.enter_context(rights)
+        compile_once()
         self._args = args
         command, *flags = self._installed.args
         assert command == "run"
         self.kill()
-        self.running = ControllerProcess(self._installed.kubeconfig, self._log, *flags, *TIMERS, *args)
+        self.running = ControllerProcess(
+            self._installed.kubeconfig, self._log, *flags, *TIMERS, *args, confined=True
+        )
         if wait:
             wait_for(self.is_ready, "the controller's /readyz")
         return self

@@ -3,16 +3,23 @@
 import contextlib
 import textwrap
 
+from kubernetes.utils.quantity import parse_quantity
+
 from scalegate.kube.client import ApiError
 from scalegate.sandbox.builders import Group
+from scalegate.sandbox.cluster import Sandbox
 from scalegate.sandbox.scene import Scene
 
 __all__ = ["Group", "LiveScene"]
 
+MIB = 2**20
+# Ray kills tasks at 95% of a limit. The sandbox's `ray` also leaves out some imports, of this size.
+USABLE, LEFT_OUT_MIB = 0.95, 80
+
 
 class LiveScene(Scene):
     def __init__(self, backend, may_run_ray=True):
-        super().__init__(backend.client, backend.ray_image, prefix="test")
+        super().__init__(backend.client, backend.ray_image, prefix="test", cpu_share=backend.cpu_share)
         self.backend = backend
         self._may_run_ray = may_run_ray
         self._commands = contextlib.ExitStack()
@@ -47,6 +54,23 @@ class LiveScene(Scene):
     def autoscaler_log(self, cluster=None):
         heads = [pod["metadata"]["name"] for pod in self.pods(cluster, role="head")]
         return "".join(self.backend.logs(self.namespace, head, "autoscaler") for head in heads)
+
+    def memory(self):
+        """The peak and the limit in MiB, by POD/CONTAINER. Empty on kind, which enforces the limits."""
+        peaks = self.backend.peak_memory(self.namespace) if isinstance(self.backend, Sandbox) else {}
+        return {
+            name: (each["peak"] // MIB, int(parse_quantity(each["limit"])) // MIB)
+            for name, each in peaks.items()
+            if each["limit"]
+        }
+
+    def check_memory(self):
+        over = [
+            f"{name} used {peak} MiB of its {limit}"
+            for name, (peak, limit) in self.memory().items()
+            if peak + LEFT_OUT_MIB > USABLE * limit
+        ]
+        assert not over, f"a cluster would have killed these for their memory: {'; '.join(over)}"
 
     def report(self):
         """The sections that a failed test prints."""

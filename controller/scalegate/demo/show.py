@@ -43,7 +43,7 @@ def show(directory: Path | None) -> None:
     narrator = Narrator()
     narrator.remark(f"scalegate, live on real Kueue, KubeRay and Ray. Ctrl-C ends it.\n{news}")
     with cluster as backend, contextlib.ExitStack() as stack:
-        scene = Scene(backend.client, backend.ray_image, prefix="demo")
+        scene = Scene(backend.client, backend.ray_image, prefix="demo", cpu_share=backend.cpu_share)
         log = backend.kubeconfig.with_name(f"{scene.namespace}-controller.log")
         flags = f"--namespace={scene.namespace}", "--log-format=text", *CONTROLLER_FLAGS
         with narrator.waiting("the controller"):

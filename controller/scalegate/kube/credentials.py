@@ -1,10 +1,12 @@
 """What a kubeconfig's user presents to the server, chosen in kubectl's order."""
 
 import base64
+import functools
 import json
 import math
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -53,14 +55,19 @@ def pem_file(name: str, path: str, data: str) -> str | None:
     if path and not Path(path).is_file():
         raise LoginError(f"{name}: there is no file {path}")
     try:
-        return _temporary_file(base64.b64decode(data).decode()) if data else path or None
+        return file_holding(base64.b64decode(data).decode()) if data else path or None
     except ValueError:
         raise LoginError(f"{name}-data is not PEM in base64") from None
 
 
-def _temporary_file(text: str) -> str:
-    """Only this user can read it, and it is deleted when the program ends."""
-    return str(FileOrData({"data": text}, None, "data", base64_file_content=False).as_file())
+@functools.cache
+def file_holding(text: str) -> str:
+    """A file for this program alone. On Linux it is in memory, since our pod has no writable /tmp."""
+    if sys.platform != "linux":
+        return str(FileOrData({"data": text}, None, "data", base64_file_content=False).as_file())
+    path = Path(f"/proc/self/fd/{os.memfd_create('pem')}")
+    path.write_text(text)
+    return str(path)
 
 
 def _from_the_file(context: Context) -> Credentials:
@@ -137,8 +144,8 @@ def _from_plugin(plugin: ExecPlugin, cluster: Cluster) -> Credentials:
         raise LoginError(f"{name} gave neither a token nor a certificate with its key")
     return Credentials(
         f"Bearer {status.token}" if status.token else None,
-        _temporary_file(status.certificate) if status.certificate else None,
-        _temporary_file(status.key) if status.key else None,
+        file_holding(status.certificate) if status.certificate else None,
+        file_holding(status.key) if status.key else None,
         status.expires.timestamp() if status.expires else math.inf,
     )
 

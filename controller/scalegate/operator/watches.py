@@ -114,6 +114,8 @@ async def watch(settings: Settings, client: Client, handle: Handler, on_list: Ca
             registry=registry,
             settings=_kopf_settings(settings),
             standalone=True,
+            # Unused when standalone. Left out, kopf asks for the user's name, and our UID has none.
+            identity="scalegate",  # type: ignore[arg-type]
             clusterwide=not settings.namespaces,
             namespaces=settings.namespaces,
             stop_flag=stop,

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from scalegate.sandbox.programs import tool
 class Backend(Protocol):
     kubeconfig: Path
     client: Client
+    cpu_share: Decimal  # how much of their CPU a scene's pods request
 
     @property
     def ray_image(self) -> str: ...

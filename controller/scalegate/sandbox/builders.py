@@ -15,6 +15,8 @@ HEAD_POOL = "system"
 POOLS = (HEAD_POOL, "reserved", "spot")  # every backend has a Node for each of these
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+# As in KubeRay's samples. The dashboard, Serve and the drivers all run in the head.
+_HEAD_MEMORY = "5Gi"
 
 Mode = Literal["elastic", "pod"] | None  # None: without Kueue
 Amount = int | float | str
@@ -105,6 +107,8 @@ def neighbour(name: str, image: str, pool: str, size: Amounts, labels: Json) -> 
 
 
 def _cluster_spec(groups: Sequence[Group], image: str, pods: str, labels: Json, dashboard: bool) -> Object:
+    head = _template("ray-head", image, HEAD_POOL, 1, pods, labels)
+    head["spec"]["containers"][0]["resources"]["limits"]["memory"] = _HEAD_MEMORY
     small = {"object-store-memory": "80000000"}
     version = image.rpartition(":")[2].partition("-")[0]
     has_priority = not version.startswith(("2.54.", "2.55."))  # there KubeRay refuses the field
@@ -129,7 +133,7 @@ def _cluster_spec(groups: Sequence[Group], image: str, pods: str, labels: Json, 
         "autoscalerOptions": {"version": "v2"},
         "headGroupSpec": {
             "rayStartParams": small | {"num-cpus": "0", "include-dashboard": str(dashboard).lower()},
-            "template": _template("ray-head", image, HEAD_POOL, 1, pods, labels),
+            "template": head,
         },
         "workerGroupSpecs": [
             merged({}, merged(worker, group.spec)) for worker, group in zip(workers, groups, strict=True)

@@ -6,7 +6,8 @@ import functools
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ class Sandbox:
 
     The parts of the control plane are etcd, apiserver, controller-manager, scheduler, kueue and kuberay.
     """
+
+    cpu_share = Decimal(1)
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory.resolve()
@@ -75,6 +78,14 @@ class Sandbox:
     def exec_on_node(self, argv: Sequence[str], **popen: Any) -> subprocess.Popen[str]:
         """Beside the API server, which can reach no other loopback. The kubeconfig there is in `pki/`."""
         return self._exec(["apiserver"], argv, **popen)
+
+    def load_image(self, name: str, root: Path, config: Mapping[str, Any]) -> None:
+        """Containers that name the image see only the files in `root`, and follow its OCI `config`."""
+        self._ask("load_image", name=name, root=str(root.resolve()), config=config)
+
+    def peak_memory(self, namespace: str) -> dict[str, dict[str, Any]]:
+        """By POD/CONTAINER, also for pods that have gone: `peak` in bytes, and `limit` as written or None."""
+        return dict(self._ask("peak_memory", namespace=namespace))
 
     def logs(self, namespace: str, pod: str, container: str) -> str:
         """Across the container's restarts, and also after the pod has gone."""

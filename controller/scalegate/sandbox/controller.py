@@ -6,11 +6,14 @@ import socket
 import subprocess
 import sys
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from scalegate.errors import UserError
+from scalegate.sandbox import names
 from scalegate.sandbox.cache import last_line
+from scalegate.sandbox.inside import rootfs
 from scalegate.sandbox.waiting import wait_for
 
 # The command line, with a thread that ends it once the parent's end of stdin has closed.
@@ -37,10 +40,19 @@ def fetch(address: str, path: str) -> str | None:
         return None
 
 
-class ControllerProcess:
-    """Starts at once, with `flags` after `run`. As a context manager it waits for /readyz."""
+def as_in_its_image(argv: Sequence[str | Path]) -> list[str]:
+    """A command under a user without a name or a home, with no environment and nowhere to write."""
+    bare = ["env", "--ignore-environment", "HOME=/", *map(str, argv)]
+    return rootfs.command(bare, cwd="/", user=names.NAMELESS_USER, writable=[])
 
-    def __init__(self, kubeconfig: Path, log: Path, *flags: str) -> None:
+
+class ControllerProcess:
+    """Starts at once, with `flags` after `run`. As a context manager it waits for /readyz.
+
+    `confined` runs it as in its image. Otherwise it has the user's environment, which a login may need.
+    """
+
+    def __init__(self, kubeconfig: Path, log: Path, *flags: str, confined: bool = False) -> None:
         self.log = log
         self.health_address, self.metrics_address = free_addresses(2)
         local = [
@@ -48,9 +60,10 @@ class ControllerProcess:
             f"--health-probe-bind-address={self.health_address}",
             f"--metrics-bind-address={self.metrics_address}",
         ]
+        argv = [sys.executable, "-P", "-c", _TETHERED, "run", *flags, *local]
         with log.open("a") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _TETHERED, "run", *flags, *local],
+                as_in_its_image(argv) if confined else argv,
                 # The user's settings are meant for the controller of a real cluster.
                 env={name: value for name, value in os.environ.items() if not name.startswith("SCALEGATE_")},
                 stdin=subprocess.PIPE,

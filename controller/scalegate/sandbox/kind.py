@@ -19,7 +19,15 @@ from scalegate.sandbox.backend import kubectl, kueue_answers, output_of, piped, 
 from scalegate.sandbox.builders import POOLS
 from scalegate.sandbox.cache import Build, cache_folder, cached
 from scalegate.sandbox.settings import Settings
+from scalegate.sandbox.shrinking import KIND_CPU_SHARE
 from scalegate.sandbox.waiting import wait_for
+
+# The operators would otherwise take CPU on the Nodes that Ray's pods need.
+_ROLE = "node-role.kubernetes.io/control-plane"
+_ON_THE_CONTROL_PLANE: list[Object] = [
+    {"op": "add", "path": "/spec/template/spec/nodeSelector", "value": {_ROLE: ""}},
+    {"op": "add", "path": "/spec/template/spec/tolerations", "value": [{"key": _ROLE, "operator": "Exists"}]},
+]
 
 
 def docker_answers() -> bool:
@@ -57,10 +65,10 @@ def operator_manifests(settings: Settings, directory: Path) -> Iterator[str]:
     }
     patches = {
         "ConfigMap": [{"op": "add", "path": "/data", "value": data}],
-        "Deployment": [image],
+        "Deployment": [image, *_ON_THE_CONTROL_PLANE],
     }
     for operator, changes in (
-        (programs.kuberay(settings.kuberay), {}),
+        (programs.kuberay(settings.kuberay), {"Deployment": _ON_THE_CONTROL_PLANE}),
         (programs.kueue(settings.kueue), patches),
     ):
         overlay = {
@@ -85,6 +93,8 @@ def commands(name: str, directory: Path) -> dict[str, list[str | Path]]:
 
 
 class KindCluster:
+    cpu_share = KIND_CPU_SHARE
+
     def __init__(self, name: str, directory: Path, ray_image: str) -> None:
         self.kubeconfig = directory / "kubeconfig"
         self.client = Client(self.kubeconfig)

@@ -13,6 +13,8 @@ SIZED = "sized-"
 # A namespace with this label, whatever its value, is out of reach of Kueue's webhooks.
 NO_WEBHOOKS = "sandbox.scalegate.dev/no-webhooks"
 
+NAMELESS_USER = 65532  # as in the controller's image, where no account has this number
+
 BRIDGE = "bridge0"
 NETWORK = "10.88.0.0/16"
 NODE_IP = "10.88.0.1"

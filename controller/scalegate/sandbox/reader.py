@@ -1,6 +1,7 @@
 """Reading what Kueue, KubeRay and scalegate have made of one namespace."""
 
 from collections import Counter
+from decimal import Decimal
 
 from kubernetes.utils.quantity import parse_quantity
 
@@ -48,8 +49,9 @@ def _count(pods: list[Object]) -> dict[str, int]:
 class Reader:
     """`cluster` is the name of a RayCluster, and may be left out where the namespace has only one."""
 
-    def __init__(self, client: Client, namespace: str) -> None:
+    def __init__(self, client: Client, namespace: str, cpu_share: Decimal = Decimal(1)) -> None:
         self.client = client
+        self._cpu_share = cpu_share
         self.namespace = namespace
 
     def unique(self, name: str) -> str:
@@ -118,8 +120,9 @@ class Reader:
 
     def reservation(self, queue: str = "main", resource: str = "cpu") -> dict[str, float]:
         """By pool, from the ClusterQueue's status. A pool with none is left out."""
+        unit = self._cpu_share if resource == "cpu" else 1
         totals = {
-            flavor["name"].removeprefix(self.unique("")): float(parse_quantity(each["total"]))
+            flavor["name"].removeprefix(self.unique("")): float(parse_quantity(each["total"]) / unit)
             for flavor in dig(self.get(CLUSTER_QUEUE, queue), "status", "flavorsReservation") or []
             for each in flavor["resources"]
             if each["name"] == resource

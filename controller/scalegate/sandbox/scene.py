@@ -4,6 +4,7 @@ import contextlib
 import functools
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Self, TypeVar
 
 import tenacity
@@ -17,6 +18,7 @@ from scalegate.sandbox import builders, names, waiting
 from scalegate.sandbox.builders import Amounts, Group
 from scalegate.sandbox.pools import SizedPools
 from scalegate.sandbox.reader import Reader, is_gated, is_true
+from scalegate.sandbox.shrinking import shrunk, shrunk_cpu
 
 T = TypeVar("T")
 ByPool = Mapping[str, Amounts]
@@ -36,8 +38,10 @@ _on_conflict = tenacity.retry(
 class Scene(Reader):
     """A context manager. Pools, queues and cohorts go by short names; `unique` gives the real ones."""
 
-    def __init__(self, client: Client, ray_image: str, prefix: str = "scene") -> None:
-        super().__init__(client, f"{prefix}-{secrets.token_hex(3)}")
+    def __init__(
+        self, client: Client, ray_image: str, prefix: str = "scene", cpu_share: Decimal = Decimal(1)
+    ) -> None:
+        super().__init__(client, f"{prefix}-{secrets.token_hex(3)}", cpu_share)
         self.ray_image = ray_image
         self._served = functools.cache(client.served)
         self._pools = SizedPools(client, self.namespace)
@@ -62,7 +66,7 @@ class Scene(Reader):
     def apply(self, obj: Json) -> Object:
         """Creates the object, in this namespace if it needs one, or merges it into the existing one."""
         kind, name = self._served(obj["apiVersion"])[obj["kind"]], obj["metadata"]["name"]
-        obj = self._pools.placed(obj)
+        obj = shrunk(self._pools.placed(obj), self._cpu_share)
         if kind.namespaced:
             obj = builders.merged(obj, {"metadata": {"namespace": self.namespace}})
         try:
@@ -134,12 +138,13 @@ class Scene(Reader):
     def set_quota(
         self, pool: str, amount: builders.Amount, queue: str = "main", resource: str = "cpu"
     ) -> None:
+        value = shrunk_cpu(amount, self._cpu_share) if resource == "cpu" else str(amount)
         for g, group in enumerate(dig(self.get(kinds.CLUSTER_QUEUE, queue), "spec", "resourceGroups") or []):
             for f, flavor in enumerate(group["flavors"]):
                 for r, each in enumerate(flavor["resources"]):
                     if (flavor["name"], each["name"]) == (self.unique(pool), resource):
                         path = f"/spec/resourceGroups/{g}/flavors/{f}/resources/{r}/nominalQuota"
-                        change = {"op": "replace", "path": path, "value": str(amount)}
+                        change = {"op": "replace", "path": path, "value": value}
                         self.patch(kinds.CLUSTER_QUEUE, queue, [change])
                         return
         raise UserError(f"queue {queue} has no quota of {resource} in pool {pool}; give it one at its start")

@@ -10,6 +10,7 @@ from scalegate.sandbox import names
 from scalegate.sandbox.inside import status
 from scalegate.sandbox.inside.api import Object
 from scalegate.sandbox.inside.fleet import Fleet
+from scalegate.sandbox.inside.memory import Peaks
 from scalegate.sandbox.inside.pod import Host, Pod, pod_path, write_status
 from scalegate.sandbox.inside.process import Process
 
@@ -32,6 +33,7 @@ def spawn(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
 class Kubelet:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self.peaks = Peaks()
         self._fleet = Fleet(host.api)
         self._watches: dict[str, tuple[str, asyncio.Task[None]]] = {}  # by namespace, with its mode
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by pod UID, like the next two
@@ -44,7 +46,19 @@ class Kubelet:
             follow("nodes", lambda node, exists: exists and spawn(self._fleet.bring_up(node))),
             follow("namespaces", self._namespace_changed),
             self._fleet.add_usual_nodes(),
+            self._keep_measuring(),
         )
+
+    def measure_memory(self) -> None:
+        for each in self._pods.values():
+            for container in each.pod["spec"]["containers"]:
+                if process := each.processes.get(container["name"]):
+                    self.peaks.note(each.pod, container, process.memory())
+
+    async def _keep_measuring(self) -> None:
+        while True:
+            await asyncio.sleep(2)
+            self.measure_memory()
 
     def processes(self, namespace: str, name: str, container: str | None) -> list[Process]:
         """Those of a pod's containers in their order, or of the one that is named."""
@@ -65,6 +79,7 @@ class Kubelet:
         if name not in self._watches and mode != names.IGNORE:
             self._watches[name] = mode, spawn(self._watch(name, mode))
         if not exists:  # its pods' last events may still be on their way
+            self.peaks.forget(name)
             for each in list(self._pods.values()):
                 if each.pod["metadata"]["namespace"] == name:
                     self._pod_changed(each.pod, False, mode)

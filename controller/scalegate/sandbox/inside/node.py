@@ -11,8 +11,8 @@ from typing import Any
 
 from scalegate.errors import UserError
 from scalegate.sandbox import control
-from scalegate.sandbox.inside.api import Api
-from scalegate.sandbox.inside.image import image_env
+from scalegate.sandbox.inside.api import Api, Object
+from scalegate.sandbox.inside.image import Image, image_env
 from scalegate.sandbox.inside.kubelet import Kubelet, spawn
 from scalegate.sandbox.inside.network import Network
 from scalegate.sandbox.inside.pod import Host
@@ -26,6 +26,7 @@ class Node:
         host = Host(directory, image_env(directory), Api(directory), Network(directory / "memory/hosts"))
         self._directory = directory
         self._parts: dict[str, Process] = {}
+        self._images = host.images
         self.kubelet = Kubelet(host)
 
     async def do_start(self, name: str, argv: list[str], env: dict[str, str], mounts: dict[str, str]) -> None:
@@ -40,6 +41,13 @@ class Node:
 
     async def do_crashed(self) -> list[str]:
         return [name for name, part in self._parts.items() if not part.running]
+
+    async def do_load_image(self, name: str, root: str, config: Object) -> None:
+        self._images[name] = Image.loaded(root, config)
+
+    async def do_peak_memory(self, namespace: str) -> dict[str, Object]:
+        self.kubelet.measure_memory()
+        return self.kubelet.peaks.of(namespace)
 
     async def do_signal(self, target: list[Any], number: int, program: str | None) -> None:
         if not sum(each.send_signal(number, program) for each in self._find(target)):

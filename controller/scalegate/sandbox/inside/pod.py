@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
@@ -13,6 +13,7 @@ from scalegate.errors import UserError
 from scalegate.sandbox import names
 from scalegate.sandbox.inside import status
 from scalegate.sandbox.inside.api import Api, Object
+from scalegate.sandbox.inside.image import Image
 from scalegate.sandbox.inside.inputs import Inputs, expand, sources_of, write_volume
 from scalegate.sandbox.inside.network import Network
 from scalegate.sandbox.inside.process import Process
@@ -29,6 +30,7 @@ class Host:
     env: Mapping[str, str]  # stands in for that of an image
     api: Api
     network: Network
+    images: dict[str, Image] = field(default_factory=dict)  # those that were loaded, by name
 
 
 def pod_path(pod: Object) -> str:
@@ -97,10 +99,12 @@ class Pod:
 
     async def _process(self, container: Object, holder: int) -> Process:
         meta = self.pod["metadata"]
-        env = await self._inputs.env(container, {**self._host.env, "HOME": _HOME, "HOSTNAME": meta["name"]})
-        # There are no images. Without a command, the program named like the image is the entry point.
-        entry = container["image"].partition("@")[0].rpartition("/")[2].partition(":")[0]
-        argv = [*(container.get("command") or [entry]), *container.get("args", [])]
+        image = self._host.images.get(container["image"])
+        image = image or Image.standing_in_for(container["image"], self._host.env)
+        security = self._spec.get("securityContext", {}) | container.get("securityContext", {})
+        user = _user_of(security, image)
+        home = "/" if user else _HOME  # what a runtime gives a user who has no account
+        env = await self._inputs.env(container, {"HOME": home, "HOSTNAME": meta["name"], **image.env})
         own = self._folder / "containers" / container["name"]
         for name in ("run", "ray", "shm"):
             (own / name).mkdir(parents=True, exist_ok=True)
@@ -112,6 +116,8 @@ class Pod:
             "/etc/resolv.conf": "/dev/null",
             "/etc/profile": "/dev/null",  # `bash -l` would lose PATH to it
         }
+        if image.root != "/":
+            mounts |= {path: path for path in ("/proc", "/dev", "/sys")}
         for mount in container.get("volumeMounts", []):
             source = self._folder / "volumes" / mount["name"] / mount.get("subPath", "")
             if not source.exists():
@@ -121,14 +127,24 @@ class Pod:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
         return Process(
-            argv=[expand(word, env) for word in argv],
+            argv=[expand(word, env) for word in image.argv(container)],
             env=env,
             mounts={path: str(source) for path, source in mounts.items()},
             log=log,
             root=self._host.directory / "memory/root",
-            cwd=container.get("workingDir", _HOME),
+            cwd=container.get("workingDir") or image.working_dir or home,
             pod=holder,
+            base=image.root,
+            user=user,
+            writable=self._writable(container) if security.get("readOnlyRootFilesystem") else None,
         )
+
+    def _writable(self, container: Object) -> list[str]:
+        """Under a read-only root."""
+        fixed = {"configMap", "secret", "projected", "downwardAPI"}
+        scratch = {volume["name"] for volume in self._spec.get("volumes", []) if not fixed & volume.keys()}
+        mounts = [each for each in container.get("volumeMounts", []) if not each.get("readOnly")]
+        return ["/dev/shm", *(each["mountPath"] for each in mounts if each["name"] in scratch)]
 
     async def _run_containers(self) -> None:
         policy = self._spec["restartPolicy"]
@@ -196,6 +212,16 @@ class Pod:
             )
             report = status.of_pod(main, self.pod["status"]["podIP"], self._started)
             await write_status(self._host.api, self.pod, report | {"initContainerStatuses": init})
+
+
+def _user_of(security: Object, image: Image) -> int | None:
+    """None where nothing asks for a user or a read-only root: such a container needs no confining."""
+    user: int | None = security.get("runAsUser", image.user)
+    if security.get("runAsNonRoot"):
+        if user == 0:
+            raise UserError("container has runAsNonRoot and image will run as root")
+        return user or names.NAMELESS_USER
+    return (user or 0) if security.get("readOnlyRootFilesystem") else user
 
 
 def _restarts(container: Object, pod_policy: str, code: int) -> bool:

@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from scalegate.errors import UserError
-from scalegate.sandbox.inside import rootfs
+from scalegate.sandbox.inside import memory, rootfs
 
 
 async def command(*argv: str, script: str = "") -> None:
@@ -56,6 +54,9 @@ class Process:
     root: Path
     cwd: str = "/"
     pod: int | None = None  # the process whose network and host name it shares
+    base: str = "/"  # the folder whose files it sees
+    user: int | None = None  # None: the sandbox's own root
+    writable: Sequence[str] | None = None  # None: everything
     _keeper: asyncio.subprocess.Process | None = field(default=None, init=False)
 
     @property
@@ -64,12 +65,12 @@ class Process:
 
     async def start(self) -> None:
         join = ["nsenter", f"--target={self.pod}", "--net", "--uts"] if self.pod else []
-        spec = json.dumps({"root": str(self.root), "mounts": self.mounts, "cwd": self.cwd})
+        files = {"root": str(self.root), "base": self.base, "mounts": self.mounts, "cwd": self.cwd}
         with self.log.open("ab") as log:
             self._keeper = await asyncio.create_subprocess_exec(
                 *join,
                 *("unshare", "--mount", "--pid"),
-                *(sys.executable, "-IS", rootfs.__file__, spec, *self.argv),
+                *rootfs.command(self.argv, **files, user=self.user, writable=self.writable),
                 env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -110,6 +111,9 @@ class Process:
                 if inside and not (entry / "ns/pid").samefile("/proc/self/ns/pid"):
                     members.append(int(entry.name))
         return members
+
+    def memory(self) -> int:
+        return memory.held_by(self._members())
 
     def send_signal(self, number: int, program: str | None = None) -> int:
         """To every process, or to those that run `program`. Returns how many."""
