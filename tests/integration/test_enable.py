@@ -101,3 +101,20 @@ def test_a_running_cluster_is_switched_on_and_off_and_keeps_its_pods(scene, kube
     assert "volumes" not in scene.cluster()["spec"]["headGroupSpec"]["template"]["spec"]
     assert names.IDLE_SECONDS not in annotations(scene.cluster())
     assert pods() == before
+
+
+def test_jobs_with_a_generated_name_are_created_twice_and_start_their_minimum(scene, kubectl):
+    scene.queue()
+    job = scene.ray_job()
+    job["metadata"]["generateName"] = f"{job['metadata'].pop('name')}-"
+    job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0] |= {"replicas": 0, "minReplicas": 1}
+    text = dump_yaml(job)
+    kubectl("apply", "-f=-", "-l", "app.kubernetes.io/name=scalegate", stdin=enabled(text))
+    assert scene.get(CONFIG_MAP, names.EXTENSION_CONFIG_MAP)
+    for _ in range(2):
+        kubectl("create", "-f=-", stdin=enabled(text, config_map=False))
+
+    def admitted_workers():
+        return [pod for pod in scene.pods(role="worker") if not pod["spec"].get("schedulingGates")]
+
+    scene.wait_for(lambda: len(admitted_workers()) == 2, "a worker for each job")

@@ -4,7 +4,7 @@ MODULES = {
     "manifests.bundle": ["manifests.shipping.bundle"],
     "manifests.command": ["manifests.shipping.command"],
     "manifests.editing": ["manifests.text.editing"],
-    "manifests.extension": ["manifests.enabling.objects"],
+    "manifests.extension": ["manifests.enabling.objects", "manifests.enabling.record"],
     "manifests.launcher": ["manifests.shipping.launcher"],
     "manifests.scalars": ["manifests.text.scalars"],
     "manifests.switching": ["manifests.enabling.documents"],

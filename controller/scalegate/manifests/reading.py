@@ -60,6 +60,7 @@ class Document:
     source: Source
     text: str | None = None  # the YAML as written, from its `---` on; None for JSON
     item_lines: tuple[int, ...] = ()
+    overridden: tuple[tuple[Source, str], ...] = ()  # the keys that a later `<<` overrides
 
 
 def read_manifests(paths: Iterable[str | Path]) -> list[Manifest]:
@@ -157,7 +158,8 @@ def _parse(text: str, name: str, first_line: int, budget: Budget) -> list[Docume
     if root is None:
         return [Document(None, Source(name, first_line), text)]
     lines = tuple(first_line + item.line for item in _item_nodes(root))
-    return [Document(root.value, Source(name, first_line + root.line), text, lines)]
+    overridden = tuple((Source(name, first_line + line), key) for line, key in root.overridden)
+    return [Document(root.value, Source(name, first_line + root.line), text, lines, overridden)]
 
 
 def _item_nodes(root: Node) -> list[Node]:

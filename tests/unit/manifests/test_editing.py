@@ -14,6 +14,7 @@ CASES = {
     ),
     "a changed value keeps its comment": ("a: 1  # why\nb: 'x'\n", "a: 2  # why\nb: 'x'\n"),
     "null becomes a mapping": ("a:  # none\nb: 1\n", "a:  # none\n  c: 1\nb: 1\n"),
+    "a mapping becomes null": ("a:  # none\n  c: 1 # c\nb: 1\n", "a: null  # none\nb: 1\n"),
     "after a block of text": ("a: |+\n  x\n\n", "a: |+\n  x\n\nb: 1\n"),
     "flow grows": ("a: {b: [x,  z]} # c\n", "a: {b: [x,  z, w], c: 1} # c\n"),
     "flow shrinks": ("{a: 1, b:  2, c: 3}\n", "{b:  2}\n"),

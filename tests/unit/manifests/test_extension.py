@@ -6,7 +6,7 @@ from scalegate.contract import names
 from scalegate.contract.fields import FieldError, annotations, runs_extension
 from scalegate.contract.idle import IdleSetting, idle_setting
 from scalegate.manifests.enabling.objects import Unsuitable, disable, enable
-from scalegate.manifests.ray_objects import as_cluster
+from scalegate.manifests.ray_objects import as_cluster, head_container
 from scalegate.manifests.shipping.command import SCRIPT, START_VARIABLE
 from tests.support.manifests import as_json, ray_object
 
@@ -141,6 +141,7 @@ REFUSED = {
     "idle too short": (ray_object(), {"idle_seconds": 60}, FieldError, "not greater than idleTimeoutSeconds"),
     "idle zero": (ray_object(), {"idle_seconds": 0}, FieldError, "not greater"),
     "action alone": (ray_object(), {"idle_action": "delete"}, FieldError, "add --idle-termination"),
+    "on refusal": (ray_object(), {"on_refusal": "fallback"}, FieldError, "use wait or fall-back"),
     "idle field": (with_options(idleTerminationSeconds=600), {"idle_seconds": 900}, FieldError, "wins over"),
 }
 
@@ -157,6 +158,13 @@ def by_variable(**entry):
     return ray_object(headGroupSpec=head, autoscalerOptions=None)
 
 
+def on_ray(version, obj=None, image=None):
+    obj = obj or ray_object()
+    obj["spec"]["rayVersion"] = version
+    head_container(obj)["image"] = image or f"rayproject/ray:{version}"
+    return obj
+
+
 V1, NO_PRIORITY = "selects autoscaler v1", "KubeRay accepts priority only"
 WARNED = {
     "all is well": (ray_object(), []),
@@ -169,7 +177,16 @@ WARNED = {
     "a variable set elsewhere": (by_variable(valueFrom={"configMapKeyRef": {}}), [NO_PRIORITY]),
     "priority without a version": (ray_object(autoscalerOptions=None), [NO_PRIORITY]),
     "priority without rayVersion": (ray_object(rayVersion=None), [NO_PRIORITY]),
-    "priority on an old Ray": (ray_object(rayVersion="2.9.0"), [NO_PRIORITY]),
+    "priority with an old rayVersion": (ray_object(rayVersion="2.9.0"), [NO_PRIORITY]),
+    "priority on 2.55": (
+        on_ray("2.55.1"),
+        ["keep the annotation scalegate.dev/priorities: reserved=10,spot=1"],
+    ),
+    "2.54 with the annotation": (on_ray("2.54.0", with_priorities(0, 0, "reserved=10")), []),
+    "2.54 without it": (on_ray("2.54.0", with_priorities(0, 0)), ["add the annotation"]),
+    "an older Ray": (on_ray("2.53.0"), ["on Ray 2.53 fallback is off", NO_PRIORITY]),
+    "an older image": (on_ray("2.61.0", image="mirror/rayproject/ray-ml:2.9.3-gpu"), ["on Ray 2.9 fallback"]),
+    "an image of one's own": (on_ray("2.61.0", image="team/ray:1.0"), []),
     "priority on a nightly": (ray_object(rayVersion="nightly"), [NO_PRIORITY]),
     "priority on a later Ray": (ray_object(rayVersion="3.0.0.dev0"), []),
     "no priorities": (with_priorities(0, 0), ["none is preferred"]),

@@ -143,7 +143,10 @@ def test_a_service_that_never_upgrades_is_said_to_keep_its_cluster():
     assert not any("rolls" in each for each in warnings)
 
 
-@pytest.mark.parametrize("flag", ["--idle-termination=soon", "--idle-termination=-5m", "--idle-action=stop"])
+@pytest.mark.parametrize(
+    "flag",
+    ["--idle-termination=soon", "--idle-termination=-5m", "--idle-action=stop", "--on-refusal=fallback"],
+)
 def test_the_command_rejects_a_bad_flag(flag):
     result = CliRunner().invoke(build_app("enable"), ["enable", "-f", str(SAMPLE), flag])
     assert (result.exit_code, result.stdout) == (2, "")

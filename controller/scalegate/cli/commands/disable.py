@@ -4,7 +4,7 @@ from scalegate.cli.files import Files, print_manifests
 
 
 def command(files: Files) -> None:
-    """Print manifests with what `enable` added taken off, for `kubectl apply -f -`."""
+    """Print manifests as they were before `enable`, for `kubectl apply -f -`."""
     from scalegate.manifests.enabling.documents import disable_documents
     from scalegate.manifests.reading import read_documents
 

@@ -15,6 +15,11 @@ class IdleAction(StrEnum):
     SUSPEND = idle.SUSPEND
 
 
+class OnRefusal(StrEnum):
+    WAIT = "wait"
+    FALL_BACK = "fall-back"
+
+
 def command(
     files: Files,
     idle_termination: Annotated[
@@ -26,14 +31,26 @@ def command(
     idle_action: Annotated[
         IdleAction | None, typer.Option(help="How an idle cluster is ended. Default: delete.")
     ] = None,
+    on_refusal: Annotated[
+        OnRefusal | None,
+        typer.Option(help="When Kueue refuses the whole cluster: wait (default), or start in other groups."),
+    ] = None,
+    no_config_map: Annotated[
+        bool,
+        typer.Option("--no-config-map", help="Leave out the ConfigMap, which the namespace has already."),
+    ] = False,
 ) -> None:
     """Print manifests with the autoscaler extension turned on, for `kubectl apply -f -`."""
     from scalegate.manifests.enabling.documents import enable_documents
     from scalegate.manifests.reading import read_documents
 
     warnings: list[str] = []
-    action = idle_action.value if idle_action else None
     text = enable_documents(
-        read_documents(files), warnings.append, idle_seconds=idle_termination, idle_action=action
+        read_documents(files),
+        warnings.append,
+        idle_seconds=idle_termination,
+        idle_action=idle_action.value if idle_action else None,
+        on_refusal=on_refusal.value if on_refusal else None,
+        config_map=not no_config_map,
     )
     print_manifests(text, warnings)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from scalegate.contract.fields import FieldError, dig
+from scalegate.contract.fields import FieldError, dig, shown
 from scalegate.errors import UserError
 from scalegate.manifests.enabling import objects
+from scalegate.manifests.enabling.config_maps import has_additions, with_new_zip, without_zip
 from scalegate.manifests.enabling.objects import Unsuitable, Warn
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.manifests.reading import Document, Manifest, Object, is_list, manifests_in, typed
@@ -27,26 +28,33 @@ def enable_documents(
     *,
     idle_seconds: float | None = None,
     idle_action: str | None = None,
+    on_refusal: str | None = None,
+    config_map: bool = True,
 ) -> str:
-    blank_config_map = bundle.config_map()
-    supplied: set[str | None] = set()  # the namespaces whose ConfigMap is above
+    # The namespaces that need no further ConfigMap. One that the user has added to stays wherever it is.
+    given = [each.obj for each in _manifests(documents) if bundle.is_config_map(each.obj)]
+    supplied = {_namespace(each) for each in given if has_additions(each)}
     enabled: list[Manifest] = []
     skipped: list[str] = []
 
     def replace(manifest: Manifest) -> list[Object]:
         obj = manifest.obj
-        namespace = dig(obj, "metadata", "namespace") or None
-        is_first = namespace not in supplied
+        namespace = _namespace(obj)
+        is_first = config_map and namespace not in supplied
         if bundle.is_config_map(obj):
             supplied.add(namespace)
-            return [obj | {"binaryData": blank_config_map["binaryData"]}] if is_first else []
+            return [with_new_zip(obj)] if is_first or has_additions(obj) else []
         if obj["kind"] == "RayCronJob":
             skipped.append(f"{manifest}: kind: a RayCronJob is not supported; enable RayJobs instead")
         if not is_ray_object(obj):
             return [obj]
         try:
             obj = objects.enable(
-                obj, idle_seconds=idle_seconds, idle_action=idle_action, warn=_about(manifest, warn)
+                obj,
+                idle_seconds=idle_seconds,
+                idle_action=idle_action,
+                on_refusal=on_refusal,
+                warn=_about(manifest, warn),
             )
         except Unsuitable as reason:
             skipped.append(f"{manifest}: {reason}")
@@ -61,6 +69,11 @@ def enable_documents(
         raise UserError(skipped[0] if skipped else f"{_NO_RAY}; pass the file that defines your cluster")
     for reason in skipped:
         warn(f"left unchanged: {reason}")
+    if config_map and (nameless := next(filter(_has_generated_name, enabled), None)):
+        warn(
+            f"{nameless}: generateName needs `kubectl create`, which fails on the ConfigMap the second time; "
+            "once the namespace has the ConfigMap, pass --no-config-map"
+        )
     warn("a cluster that is already running gets the extension only with a new head pod")
     if any(_is_file_of_cluster(manifest.obj) for manifest in enabled):
         warn("for a running cluster pass its `kubectl get -o yaml`: this file would reset its replicas")
@@ -68,14 +81,13 @@ def enable_documents(
 
 
 def disable_documents(documents: Sequence[Document], warn: Warn) -> str:
-    manifests = [manifest for document in documents for manifest in manifests_in(document)]
-    if not any(is_ray_object(manifest.obj) for manifest in manifests):
+    if not any(is_ray_object(manifest.obj) for manifest in _manifests(documents)):
         raise UserError(f"{_NO_RAY}; pass the file that defines your cluster")
 
     def replace(manifest: Manifest) -> list[Object]:
         obj = manifest.obj
         if bundle.is_config_map(obj):
-            return []
+            return [rest] if (rest := without_zip(obj)) else []
         if is_ray_object(obj):
             obj = objects.disable(obj, warn=_about(manifest, warn))
             _warn_of_restart(manifest, obj, warn)
@@ -84,6 +96,18 @@ def disable_documents(documents: Sequence[Document], warn: Warn) -> str:
     text = _render(documents, replace, warn)
     warn("a cluster that is already running keeps the extension until it has a new head pod")
     return text
+
+
+def _manifests(documents: Iterable[Document]) -> list[Manifest]:
+    return [manifest for document in documents for manifest in manifests_in(document)]
+
+
+def _namespace(obj: Object) -> str | None:
+    return dig(obj, "metadata", "namespace") or None
+
+
+def _has_generated_name(manifest: Manifest) -> bool:
+    return bool(dig(manifest.obj, "metadata", "generateName")) and not dig(manifest.obj, "metadata", "name")
 
 
 def _is_file_of_cluster(obj: Object) -> bool:
@@ -140,9 +164,23 @@ def _texts(document: Document, replace: Replace, warn: Warn) -> list[str]:
         return [separator + comments] if comments else [] if separator else [""]
     *before, value = values
     text = written if value == document.value else written and rewrite(written, value)
+    if value != document.value:
+        _warn_of_merge_order(document, warn, kept=bool(text))
     if written and not text:
         warn(f"{document.source}: the document is written anew, without its comments and anchors")
     return [*(separator + dump_yaml(each) for each in before), text or separator + dump_yaml(value)]
+
+
+def _warn_of_merge_order(document: Document, warn: Warn, *, kept: bool) -> None:
+    """Writing such a document anew would settle for the user which of the two values counts."""
+    for source, key in document.overridden:
+        problem = (
+            f"{source}: {shown(key)} stands above a << that sets it too. kubectl and scalegate take the "
+            "merged value, kustomize takes yours; move the << to the top of the mapping"
+        )
+        if not kept:
+            raise UserError(problem)
+        warn(problem)
 
 
 def _replaced(value: Any, replace_next: Callable[[], list[Object]]) -> list[Object]:

@@ -8,24 +8,19 @@ from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json, annotations, dig, runs_extension, shown, worker_groups
 from scalegate.contract.idle import SECONDS_FIELD, idle_setting
 from scalegate.contract.priorities import format_priorities, parse_priorities
-from scalegate.manifests.autoscaler_version import (
-    V2_VARIABLE,
-    kuberay_sees_v2,
-    ray_has_priorities,
-    variable_selects_v1,
-)
 from scalegate.manifests.enabling.priorities import priorities_in_fields, priorities_to_save
+from scalegate.manifests.enabling.record import ADDED, CHANGED, Record, annotate
+from scalegate.manifests.enabling.replicas import raise_replicas, restore_replicas
+from scalegate.manifests.enabling.versions import has_no_priority_field, version_warnings
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
 from scalegate.manifests.reading import Object
-from scalegate.manifests.shipping.command import START_VARIABLE, add_script, remove_script
+from scalegate.manifests.shipping.command import PLAIN_START, START_VARIABLE, add_script, remove_script
 from scalegate.manifests.shipping.volume import mount_extension, unmount_extension
 
 Warn = Callable[[str], object]
 
-# Lists the settings that `enable` added and a user might have written too, so that `disable` spares theirs.
-ADDED = "scalegate.dev/added-by-enable"
-
 _HEAD_POD = ("headGroupSpec", "template", "spec")
+_ON_REFUSAL = ("wait", "fall-back")
 
 
 class Unsuitable(FieldError):
@@ -38,12 +33,54 @@ def enable(
     idle_seconds: float | None = None,
     idle_action: str | None = None,
     warn: Warn = lambda _: None,
+    on_refusal: str | None = None,
 ) -> Object:
     """A copy with the extension on. Its namespace also needs `bundle.config_map`. Raises FieldError."""
     result = _checked_copy(obj)
     _check_suitable(result)
-    spec = as_cluster(result)["spec"]
-    options = _ensure(spec, "autoscalerOptions", {})
+    record = Record.of(result)
+    _add_extension(result, record)
+    for warning in (*version_warnings(result), *raise_replicas(result, record)):
+        warn(warning)
+    _save_priorities(result, record, warn)
+    _set_idle(result, record, idle_seconds, idle_action, warn)
+    if on_refusal is not None:
+        if on_refusal not in _ON_REFUSAL:
+            raise FieldError(names.ON_REFUSAL, f"{shown(on_refusal)} is not known", "use wait or fall-back")
+        record.set_annotation(result, names.ON_REFUSAL, on_refusal)
+    if record.added or record.changed:
+        record.keep_blank(obj.get("metadata") or {}, "annotations", {})
+    record.write_on(result)
+    return result
+
+
+def disable(obj: Json, *, warn: Warn = lambda _: None) -> Object:
+    """A copy without what `enable` added, and with the values back that it replaced. Raises FieldError."""
+    result = _checked_copy(obj)
+    record = Record.of(result)
+    _remove_extension(result, record)
+    for warning in restore_replicas(result, record):
+        warn(warning)
+    for name, text in record.undo_annotations(result):
+        if name == names.PRIORITIES:
+            _keep_only_copies(result, text)
+    annotate(result, ADDED, None)
+    annotate(result, CHANGED, None)
+    record.restore_blank(result.get("metadata") or {}, "annotations")
+    idle_field = dig(as_cluster(result), *SECONDS_FIELD.split("."))
+    if names.IDLE_SECONDS in annotations(result) or idle_field is not None:
+        warn("your own idle termination setting stays, and a running head pod still acts on it")
+    return result
+
+
+def _add_extension(obj: Object, record: Record) -> None:
+    spec = as_cluster(obj)["spec"]
+    pod = dig(spec, *_HEAD_POD)
+    record.keep_blank(spec, "autoscalerOptions", {})
+    options = spec["autoscalerOptions"] = spec.get("autoscalerOptions") or {}
+    record.keep_blank(options, "args", [], [PLAIN_START], [f"{PLAIN_START}\n"])
+    record.keep_blank(options, "volumeMounts", [])
+    record.keep_blank(pod, "volumes", [])
     if not add_script(options) and not runs_extension({"spec": spec}):
         raise Unsuitable(
             field_name(obj, "autoscalerOptions.args"),
@@ -51,40 +88,27 @@ def enable(
             f"remove it, or make it a shell script that starts Ray's through ${START_VARIABLE}",
         )
     try:
-        mount_extension(dig(spec, *_HEAD_POD), options)
+        mount_extension(pod, options)
     except FieldError as error:
         raise error.at(field_name(obj, f"autoscalerOptions.{error.field}")) from None
-    _check_versions(result, warn)
-    added = [*_save_priorities(result, warn), *_set_idle(result, idle_seconds, idle_action, warn)]
-    if added:
-        _annotate(result, ADDED, ",".join(sorted({*_added(result), *map(_short, added)})))
-    return result
 
 
-def disable(obj: Json, *, warn: Warn = lambda _: None) -> Object:
-    """A copy without what `enable` added. Raises FieldError."""
-    result = _checked_copy(obj)
-    cluster = as_cluster(result)
-    options = dig(cluster, "spec", "autoscalerOptions") or {}
+def _remove_extension(obj: Object, record: Record) -> None:
+    spec = as_cluster(obj)["spec"] or {}
+    pod, options = dig(spec, *_HEAD_POD) or {}, spec.get("autoscalerOptions") or {}
     was_set = bool(options)
     remove_script(options)
-    if runs_extension(cluster):
+    if runs_extension({"spec": spec}):
         raise Unsuitable(
             field_name(obj, "autoscalerOptions"), "your own command starts the extension", "edit it by hand"
         )
-    unmount_extension(dig(cluster, "spec", *_HEAD_POD) or {}, options)
-    added = _added(result)
+    unmount_extension(pod, options)
+    record.restore_blank(options, "args")
+    record.restore_blank(options, "volumeMounts")
+    record.restore_blank(pod, "volumes")
     if was_set and not options:
-        del cluster["spec"]["autoscalerOptions"]
-    if _short(names.PRIORITIES) in added:
-        _forget_priorities(result)
-    for name in (names.IDLE_SECONDS, names.IDLE_ACTION):
-        if _short(name) in added:
-            _annotate(result, name, None)
-    _annotate(result, ADDED, None)
-    if names.IDLE_SECONDS in annotations(result) or dig(cluster, *SECONDS_FIELD.split(".")) is not None:
-        warn("your own idle termination setting stays, and a running head pod still acts on it")
-    return result
+        del spec["autoscalerOptions"]
+    record.restore_blank(spec, "autoscalerOptions")
 
 
 def _checked_copy(obj: Json) -> Object:
@@ -120,30 +144,7 @@ def _check_suitable(obj: Object) -> None:
         raise Unsuitable(field_name(obj, "enableInTreeAutoscaling"), "autoscaling is off", "set it to true")
 
 
-def _ensure(parent: Object, key: str, empty: Any) -> Any:
-    if parent.get(key) is None:
-        parent[key] = empty
-    return parent[key]
-
-
-def _annotate(obj: Object, name: str, text: str | None) -> None:
-    if text is not None:
-        _ensure(_ensure(obj, "metadata", {}), "annotations", {})[name] = text
-    elif name in annotations(obj):
-        del obj["metadata"]["annotations"][name]
-        if not annotations(obj):
-            del obj["metadata"]["annotations"]
-
-
-def _short(name: str) -> str:
-    return name.rpartition("/")[2]
-
-
-def _added(obj: Json) -> set[str]:
-    return set(filter(None, (annotations(obj).get(ADDED) or "").split(",")))
-
-
-def _save_priorities(obj: Object, warn: Warn) -> list[str]:
+def _save_priorities(obj: Object, record: Record, warn: Warn) -> None:
     saved = parse_priorities(annotations(obj).get(names.PRIORITIES))
     priorities = priorities_to_save(obj)
     groups = {group["groupName"] for group in worker_groups(as_cluster(obj))}
@@ -151,34 +152,35 @@ def _save_priorities(obj: Object, warn: Warn) -> list[str]:
         warn(f"{names.PRIORITIES} names {shown(name)}, which is no worker group; correct or remove it")
     if not priorities and len(groups) > 1:
         erased = " (Kueue erases the field on admission)" if dig(obj, "metadata", "uid") else ""
-        warn(f"no worker group has a priority{erased}, so none is preferred; set priority on the groups")
-    if priorities == saved:
-        return []
-    _annotate(obj, names.PRIORITIES, format_priorities(priorities))
-    return [names.PRIORITIES]
+        mend = "set priority on the groups"
+        if has_no_priority_field(obj):
+            mend = f"add the annotation {names.PRIORITIES}, like reserved=10,spot=1"
+        warn(f"no worker group has a priority{erased}, so none is preferred; {mend}")
+    if priorities != saved:
+        record.set_annotation(obj, names.PRIORITIES, format_priorities(priorities))
 
 
-def _forget_priorities(obj: Object) -> None:
+def _keep_only_copies(obj: Object, undone: str) -> None:
     """An entry that no field repeats is the only copy of that priority, and stays."""
     fields = priorities_in_fields(obj)
-    saved = parse_priorities(annotations(obj).get(names.PRIORITIES))
-    kept = {group: priority for group, priority in saved.items() if group not in fields}
-    _annotate(obj, names.PRIORITIES, format_priorities(kept) or None)
+    own = parse_priorities(annotations(obj).get(names.PRIORITIES))
+    kept = own | {group: each for group, each in parse_priorities(undone).items() if group not in fields}
+    if kept != own:
+        annotate(obj, names.PRIORITIES, format_priorities(kept))
 
 
-def _set_idle(obj: Object, seconds: float | None, action: str | None, warn: Warn) -> list[str]:
+def _set_idle(obj: Object, record: Record, seconds: float | None, action: str | None, warn: Warn) -> None:
     asked = {names.IDLE_SECONDS: None if seconds is None else f"{seconds:.15g}", names.IDLE_ACTION: action}
-    added = [name for name, text in asked.items() if text is not None and name not in annotations(obj)]
     for name, text in asked.items():
         if text is not None:
-            _annotate(obj, name, text)
+            record.set_annotation(obj, name, text)
     try:
         setting = idle_setting(as_cluster(obj))
     except FieldError as error:
         if any(asked.values()):
             raise
         warn(f"idle termination is off: {error}")
-        return []
+        return
     if setting is None and action is not None:
         raise FieldError(names.IDLE_SECONDS, "is not set, so no action follows", "add --idle-termination")
     if setting and seconds is not None and not math.isclose(setting.seconds, seconds):
@@ -186,16 +188,3 @@ def _set_idle(obj: Object, seconds: float | None, action: str | None, warn: Warn
         raise FieldError(field, "is set, and wins over --idle-termination", "change or remove the field")
     if setting and obj["kind"] != "RayCluster":
         warn(f"a {obj['kind']}'s cluster is never ended for being idle, whatever the setting")
-    return added
-
-
-def _check_versions(obj: Object, warn: Warn) -> None:
-    cluster = as_cluster(obj)
-    field = field_name(obj, "autoscalerOptions.version")
-    off = "selects autoscaler v1, so fallback and idle termination are off"
-    if cluster["spec"]["autoscalerOptions"].get("version") == "v1":
-        warn(f"{field} {off}; set it to v2")
-    elif variable_selects_v1(cluster):
-        warn(f"the head's {V2_VARIABLE} {off}; remove the variable")
-    if priorities_in_fields(obj) and not (ray_has_priorities(cluster) and kuberay_sees_v2(cluster)):
-        warn(f"KubeRay accepts priority only with {field}: v2 and a rayVersion of 2.56 or later; set both")

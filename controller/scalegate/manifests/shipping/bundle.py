@@ -1,6 +1,7 @@
 """The extension's zip, and the ConfigMap that carries it to the head pod."""
 
 import base64
+import functools
 import io
 import zipfile
 from pathlib import Path
@@ -26,6 +27,11 @@ def build_zip(package: Path = _PACKAGE) -> bytes:
     return buffer.getvalue()
 
 
+@functools.cache
+def _encoded_zip() -> str:
+    return base64.b64encode(build_zip()).decode()
+
+
 def config_map(namespace: str | None = None, name: str = names.EXTENSION_CONFIG_MAP) -> Object:
     """Its name never changes, so a new zip changes no cluster's spec."""
     return {
@@ -36,7 +42,7 @@ def config_map(namespace: str | None = None, name: str = names.EXTENSION_CONFIG_
             **({"namespace": namespace} if namespace else {}),
             "labels": {"app.kubernetes.io/name": "scalegate", "app.kubernetes.io/component": "autoscaler"},
         },
-        "binaryData": {names.EXTENSION_ZIP: base64.b64encode(build_zip()).decode()},
+        "binaryData": {names.EXTENSION_ZIP: _encoded_zip()},
     }
 
 

@@ -26,7 +26,8 @@ else
 fi
 # scalegate end
 """
-SCRIPT = f"{_PRELUDE}exec ${START_VARIABLE}\n"
+PLAIN_START = f"exec ${START_VARIABLE}"
+SCRIPT = f"{_PRELUDE}{PLAIN_START}\n"
 
 _ANY_PRELUDE = re.compile(r"\A# scalegate begin\n.*?^# scalegate end\n", re.DOTALL | re.MULTILINE)
 _USES_VARIABLE = re.compile(rf"\$\{{?{START_VARIABLE}\b")
@@ -63,5 +64,5 @@ def remove_script(options: dict[str, Any]) -> None:
         if bare == words:
             continue
         options[key] = bare
-        if [word.strip() for word in bare] == [f"exec ${START_VARIABLE}"] and not options.get("command"):
+        if bare in ([PLAIN_START], [f"{PLAIN_START}\n"]) and not options.get("command"):
             del options[key]

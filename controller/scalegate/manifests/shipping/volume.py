@@ -21,7 +21,7 @@ def mount_extension(
         numbered = (f"{config_map_name}-{number}" for number in itertools.count(2))
         taken = {each.get("name") for each in volumes}
         name = next(name for name in itertools.chain([config_map_name], numbered) if name not in taken)
-        volume = {"name": name, "configMap": {"name": config_map_name}}
+        volume = {"name": name, "configMap": {"name": config_map_name, "optional": True}}
         volumes = [*volumes, volume]
     mount = next(filter(_is_at_our_path, mounts), None)
     if mount is None:
@@ -32,7 +32,6 @@ def mount_extension(
             f"{shown(mount.get('name'))} is mounted at {names.EXTENSION_MOUNT}, which the extension needs",
             "mount it elsewhere",
         )
-    volume["configMap"]["optional"] = True
     pod_spec["volumes"], container["volumeMounts"] = volumes, mounts
 
 

@@ -8,16 +8,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from scalegate.contract.fields import dig
-from scalegate.manifests.text.syntax import Node, TextError, dump_yaml, key_text, merged, parse_yaml
+from scalegate.manifests.text.syntax import (
+    Node,
+    TextError,
+    dump_yaml,
+    key_text,
+    merged,
+    overridden_keys,
+    parse_yaml,
+)
 
 _DASH = re.compile(r"^ *(-)\s", re.MULTILINE)
 _COMMENT = re.compile(r"( *)#.*\n")
+_TRAILING_COMMENT = re.compile(r"[ \t]+#.*")
 
 
 def rewrite(text: str, value: Any) -> str | None:
     """`text`, edited to mean `value`. None when its layout defeats us."""
     root, editor = parse_yaml(text), _Editor(text)
-    if root is None or not editor.fit(root, value):
+    if root is None or not editor.fit(root, value) or editor.is_ambiguous:
         return None
     edited = editor.result()
     try:
@@ -46,6 +55,7 @@ class _Editor:
         self._text = text
         self._edits: list[tuple[int, int, str]] = []
         self._anchors: dict[str, Any] = {}
+        self.is_ambiguous = False  # a key that must change is one that a later `<<` overrides
 
     def result(self) -> str:
         parts, position = [], 0
@@ -73,19 +83,24 @@ class _Editor:
         pairs = zip(node.children[::2], node.children[1::2], strict=True)
         entries = [_Entry(key.start, key, child) for key, child in pairs]
         so_far: dict[str, Any] = {}
+        overridden = {key_text(key) for key in overridden_keys(node.children, node.value)}
         gone = []
         for index, (entry, key) in enumerate(zip(entries, node.children[::2], strict=True)):
             if key.merge:
                 brought = self._merge(entry.node, value, so_far)
                 so_far |= brought or {}
                 gone += [index] if brought is None else []
-            elif (name := key_text(key)) in value:
+            elif (name := key_text(key)) in overridden:
+                self.fit(key, key.value)
+                self._change(node, entry, entry.node.value)  # it stays as written
+            elif name in value:
                 self.fit(key, key.value)  # it may carry an anchor
                 self._change(node, entry, value[name])
                 so_far[name] = value[name]
             else:
                 gone.append(index)
         new = {key: each for key, each in value.items() if key not in so_far or so_far[key] != each}
+        self.is_ambiguous |= any(name in new or name not in value for name in overridden)
         self._finish(node, entries, gone, new)
 
     def _merge(self, node: Node, value: dict[str, Any], above: dict[str, Any]) -> dict[str, Any] | None:
@@ -129,12 +144,24 @@ class _Editor:
         new = self._written(parent, entry, entry.holding(value)).lstrip(" ")
         end = entry.node.end
         if not parent.flow:
-            comment = self._text[end : self._line_end(end)].rstrip()
+            comment = self._comment(entry)
             new = new.replace("\n", f"{comment}\n", 1)
             # The comments under it move left, where a new block of text cannot swallow them.
             below = self._text[self._line_end(end) : (end := self._block_end(entry))]
             new += re.sub("(?m)^ +", " " * self._column(entry.start), below)
         self._edits.append((entry.start, end, new))
+
+    def _comment(self, entry: _Entry) -> str:
+        """The one beside the value, or beside the key or the `|` of a value that is a block."""
+        node = entry.node
+        if node.children and not node.flow and entry.key:
+            after = entry.key.end
+        elif self._text.startswith(("|", ">"), node.start):
+            after = node.start
+        else:
+            after = node.end
+        comment = _TRAILING_COMMENT.search(self._text, after, self._line_end(after))
+        return comment[0].rstrip() if comment else ""
 
     def _finish(self, parent: Node, entries: list[_Entry], gone: list[int], new: Any) -> None:
         """Removes the entries at `gone`, and adds `new` after the last."""

@@ -69,6 +69,9 @@ class Node:
     flow: bool = False
     merge: bool = False  # the key `<<`
     children: list["Node"] = field(default_factory=list)
+    overridden: tuple[
+        tuple[int, str], ...
+    ] = ()  # on the root: the line and name of each of `overridden_keys`
 
 
 def check_size(text: str, budget: Budget) -> None:
@@ -84,7 +87,9 @@ def parse_yaml(text: str, budget: Budget | None = None, node_depth: int = MAX_DE
         loader.get_event()
         if isinstance(loader.get_event(), yaml.StreamEndEvent):
             return None
-        root = _Builder(loader, budget or Budget(), node_depth).node(loader.get_event(), 0)
+        builder = _Builder(loader, budget or Budget(), node_depth)
+        root = builder.node(loader.get_event(), 0)
+        root.overridden = tuple(sorted(builder.overridden))
         loader.get_event()
         loader.get_event()  # fails on anything after the document
         return root
@@ -114,6 +119,7 @@ class _Builder:
         self._budget = budget
         self._node_depth = node_depth
         self._anchors: dict[str, Any] = {}
+        self.overridden: list[tuple[int, str]] = []
 
     def node(self, event: Any, depth: int) -> Node:
         mark = event.start_mark
@@ -140,6 +146,8 @@ class _Builder:
             children.append(self.node(event, depth + 1))
         is_mapping = isinstance(start, yaml.MappingStartEvent)
         node.value = _mapping(children) if is_mapping else [child.value for child in children]
+        if is_mapping:
+            self.overridden += [(key.line, key_text(key)) for key in overridden_keys(children, node.value)]
         node.flow = bool(start.flow_style)
         node.end = event.end_mark.index if node.flow else children[-1].end
         if depth < self._node_depth:
@@ -220,6 +228,14 @@ def _mapping(children: list[Node]) -> dict[str, Any]:
             raise TextError(key.line, _twice(name))
         mapping[name] = written[name] = child.value
     return mapping
+
+
+def overridden_keys(children: list[Node], mapping: dict[str, Any]) -> list[Node]:
+    """The keys above a `<<` that brings another value. In kubectl it wins; in kustomize they do."""
+    pairs = zip(children[::2], children[1::2], strict=True)
+    if not any(key.merge for key in children[2::2]):
+        return []
+    return [key for key, child in pairs if not key.merge and mapping[key_text(key)] != child.value]
 
 
 def _twice(key: str) -> str:
