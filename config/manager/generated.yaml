@@ -83,7 +83,7 @@ spec:
                     app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: "scalegate:0.1.0"
+          image: "scalegate:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [scalegate]
           resources:

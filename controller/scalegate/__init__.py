@@ -2,7 +2,7 @@
 
 import contextlib
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 with contextlib.suppress(ModuleNotFoundError):  # The extension's zip goes without the old names.
     import scalegate._released  # noqa: F401

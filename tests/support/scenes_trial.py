@@ -12,9 +12,9 @@ from scalegate.kube import kinds
 from scalegate.model.parsing import ELASTIC_ANNOTATION, KUEUE
 from scalegate.model.view import View
 from scalegate.model.workloads import parse_workload
-from scalegate.policy.claims import claims_in
 from scalegate.policy.scope import Scope
 from scalegate.policy.verdict import Verdict, read_verdict
+from scalegate.policy.waiting import waiting_in
 from scalegate.quota.ledger import Ledger
 from scalegate.sandbox import waiting
 from scalegate.sandbox.builders import cluster_queue, manifest, merged
@@ -75,7 +75,7 @@ class Bench(Scene):
             )
             self.view = self.read()
         pending = parse_workload(obj)
-        [claim] = claims_in(Scope(pending={pending.uid: pending}), Ledger(self.view))
+        [claim] = waiting_in(Scope(pending={pending.uid: pending}), Ledger(self.view))
         return claim
 
     def predicts_fit(self, obj):

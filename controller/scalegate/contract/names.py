@@ -4,6 +4,8 @@ QUOTA_GATE = "kueue.k8s.io/quota-exceeded"
 
 # Written by the controller.
 GATES = "scalegate.dev/gates"
+FALLBACKS = "scalegate.dev/fallbacks"
+REPLICAS_BEFORE = "scalegate.dev/replicas-before"
 DEFAULTS = "scalegate.dev/defaults"
 SUSPENDED = "scalegate.dev/suspended"
 

@@ -70,6 +70,7 @@ class Cluster:
     idle: IdleSetting | None
     problems: tuple[str, ...]  # `bad_values` as sentences
     bad_values: tuple[BadValue, ...] = ()
+    exists: bool = True  # False for the stand-in of a RayJob or RayService that has no cluster yet
     settings: Settings = field(default_factory=Settings)
 
     def mark(self, key: str) -> str | None:
@@ -112,6 +113,8 @@ _MARKS = (
     names.IDLE_EXPIRED,
     names.DEFAULTS,
     names.SUSPENDED,
+    names.FALLBACKS,
+    names.REPLICAS_BEFORE,
 )
 
 

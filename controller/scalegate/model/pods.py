@@ -7,10 +7,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from scalegate.contract.fields import Json
-from scalegate.model.parsing import LabelPairs, Meta, NanoPairs, at, parse, uid_of
+from scalegate.model.parsing import LabelPairs, Meta, Name, NanoPairs, at, parse, uid_of
 from scalegate.model.resource_quotas import PodAffinity
 
 RAY_POD_SELECTOR = "ray.io/is-ray-node=yes"
+
+_LONGEST_MESSAGE = 300
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,16 +81,41 @@ class Pod:
     gated: bool
     leaving: bool
     kuberay_version: str  # KubeRay stamps it on the head
+    created: float = 0.0
+    replica: str = ""  # the name that the hosts of one replica share
+    node: str = ""
+    unschedulable: str | None = None  # the scheduler's words, while it finds no node
+    nominated: bool = False  # the scheduler is making room for it on a node
+    running: bool = False
+
+    @property
+    def scheduled(self) -> bool:
+        return bool(self.node) or self.running
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _PodCondition:
+    type: str
+    reason: str = ""
+    message: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Pod(Meta):
     gates: Annotated[list[Any] | None, at("spec.schedulingGates")] = None
     phase: Annotated[str, at("status.phase")] = ""
+    node: Annotated[Name, at("spec.nodeName")] = ""
+    nominated: Annotated[str, at("status.nominatedNodeName")] = ""
+    conditions: Annotated[tuple[_PodCondition, ...], at("status.conditions")] = ()
 
 
 def parse_pod(obj: Json) -> Pod:
     pod = parse(_Pod, obj)
+    complaints = (
+        each.message[:_LONGEST_MESSAGE]
+        for each in pod.conditions
+        if (each.type, each.reason) == ("PodScheduled", "Unschedulable") and not pod.node
+    )
     return Pod(
         uid=uid_of(obj),
         namespace=pod.namespace,
@@ -98,4 +125,10 @@ def parse_pod(obj: Json) -> Pod:
         gated=bool(pod.gates),
         leaving=pod.deleted is not None or pod.phase in ("Succeeded", "Failed"),
         kuberay_version=pod.annotation("ray.io/kuberay-version") or "",
+        created=pod.created,
+        replica=pod.label("ray.io/worker-group-replica-name"),
+        node=pod.node,
+        unschedulable=next(complaints, None),
+        nominated=bool(pod.nominated),
+        running=pod.phase == "Running",
     )

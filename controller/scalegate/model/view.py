@@ -1,12 +1,15 @@
 """Everything known of a Kubernetes cluster, from watches, lists or files, and how it hangs together."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from scalegate.contract.fields import Json
-from scalegate.model.clusters import Cluster, Service, parse_cluster
+from scalegate.model.clusters import PARENT_KINDS, Cluster, Service, parse_cluster
 from scalegate.model.defaults import KueueConfig, LimitRange, RuntimeClass
+from scalegate.model.nodes import Node, NodeHint, parse_node, parse_node_hint
+from scalegate.model.parents import Parent, parse_parent, stand_in_uid
 from scalegate.model.parsing import Key, parse, uid_of
 from scalegate.model.pods import Pod, parse_pod
 from scalegate.model.quantity import summed
@@ -19,12 +22,13 @@ from scalegate.model.queues import (
     parse_cluster_queue,
     parse_cohort,
 )
+from scalegate.model.resource_quotas import ResourceQuota
 from scalegate.model.table import Table
-from scalegate.model.workloads import Workload, parse_workload
+from scalegate.model.workloads import Eviction, Workload, parse_workload
 
 PARSERS: dict[str, Callable[[Json], object]] = {
     "RayCluster": parse_cluster,
-    "RayService": partial(parse, Service),
+    **{kind: partial(parse_parent, kind) for kind in PARENT_KINDS},
     "Pod": parse_pod,
     "Workload": parse_workload,
     "LocalQueue": partial(parse, LocalQueue),
@@ -33,6 +37,9 @@ PARSERS: dict[str, Callable[[Json], object]] = {
     "ResourceFlavor": partial(parse, Flavor),
     "LimitRange": partial(parse, LimitRange),
     "RuntimeClass": partial(parse, RuntimeClass),
+    "ResourceQuota": partial(parse, ResourceQuota),
+    "Node": parse_node,
+    "Event": parse_node_hint,
 }
 
 
@@ -42,16 +49,23 @@ class View:
     def __init__(self, config: KueueConfig | None = None) -> None:
         self.config = config  # None when Kueue's configuration is unknown
         self._tables: dict[str, Table[Any]] = {kind: Table() for kind in PARSERS}
+        self.unseen: set[str] = set()  # kinds that may not be listed, or that the files lack
         self._usage: dict[str, Usage] = {}
+        self._nodes_by_age: list[Node] | None = None
 
         self.clusters: Table[Cluster] = self._tables["RayCluster"]
-        self.cluster_named = self.clusters.index(lambda c: (c.namespace, c.name))
+        self.cluster_named = self.clusters.index(lambda c: c.exists and (c.namespace, c.name))
         self.children_of = self.clusters.index(lambda c: c.parent and c.parent.uid)
         self.services: Table[Service] = self._tables["RayService"]
+        self._jobs: Table[Parent] = self._tables["RayJob"]
 
         self.pods: Table[Pod] = self._tables["Pod"]
         self._pods_of = self.pods.index(lambda p: (p.namespace, p.cluster))
         self.heads_by_kuberay = self.pods.index(lambda p: p.kuberay_version)
+        self.pods_on = self.pods.index(lambda p: p.node)
+        self._nodes: Table[Node] = self._tables["Node"]
+        hints: Table[NodeHint] = self._tables["Event"]
+        self.hints_for = hints.index(lambda h: h.pod_uid)
 
         self.workloads: Table[Workload] = self._tables["Workload"]
         self.owned_by = self.workloads.index(lambda w: w.owner_uid)
@@ -75,6 +89,8 @@ class View:
         self.limit_ranges_in = limit_ranges.index(lambda r: r.namespace)
         runtime_classes: Table[RuntimeClass] = self._tables["RuntimeClass"]
         self.runtime_class_named = runtime_classes.index(lambda r: r.name)
+        resource_quotas: Table[ResourceQuota] = self._tables["ResourceQuota"]
+        self.resource_quotas_in = resource_quotas.index(lambda q: q.namespace)
 
     def add(self, obj: Json) -> None:
         """Takes in an API object. Raises a FieldError for a bad one, and passes over unknown kinds."""
@@ -87,9 +103,35 @@ class View:
         for each in old, record:
             if isinstance(each, Workload):
                 self._usage.pop(each.reserved_in, None)
+            elif isinstance(each, Node):
+                self._nodes_by_age = None
+            elif isinstance(each, Parent):
+                self._place_stand_in(each.uid)
+            elif isinstance(each, Cluster) and each.parent and each.uid != stand_in_uid(each.parent.uid):
+                self._place_stand_in(each.parent.uid)
         return old
 
+    def _place_stand_in(self, parent_uid: str) -> None:
+        """A RayJob or RayService counts among the clusters for as long as it has no RayCluster."""
+        uid = stand_in_uid(parent_uid)
+        childless = all(child.uid == uid for child in self.children_of[parent_uid])
+        self.clusters.put(uid, self._stand_in(parent_uid) if childless else None)
+
+    def _stand_in(self, parent_uid: str) -> Cluster | None:
+        parent = self._jobs.get(parent_uid) or self.services.get(parent_uid)
+        return parent.stand_in if isinstance(parent, Parent) else None
+
     # Clusters, pods and Workloads
+
+    def written_as(self, cluster: Cluster) -> Cluster:
+        """The cluster as its user wrote it, which for a child is inside its RayJob or RayService."""
+        return (cluster.parent and self._stand_in(cluster.parent.uid)) or cluster
+
+    def nodes_ready_after(self, moment: float) -> list[Node]:
+        if self._nodes_by_age is None:
+            self._nodes_by_age = sorted(self._nodes, key=lambda node: node.ready_since)
+        nodes = self._nodes_by_age
+        return nodes[bisect_right(nodes, moment, key=lambda node: node.ready_since) :]
 
     def pods_of(self, cluster: Cluster) -> list[Pod]:
         pods = self._pods_of[cluster.namespace, cluster.name]
@@ -118,11 +160,27 @@ class View:
             return self.cluster_named.one((pod.namespace, pod.cluster))
         return self.clusters.get(workload.owner_uid) or self._charged_child(workload.owner_uid)
 
+    def title_of(self, workload: Workload) -> str:
+        """The kind and name of what a user made, which the Workload stands for."""
+        cluster = self.cluster_of(workload)
+        if cluster and cluster.parent:
+            kind, name = cluster.parent.kind, cluster.parent.name
+        elif cluster:
+            kind, name = "RayCluster", cluster.name
+        else:
+            kind, name = workload.owner_kind or "Workload", workload.owner_name or workload.name
+        return f"{kind} {workload.namespace}/{name}"
+
+    def preemptor(self, eviction: Eviction) -> str | None:
+        """None if it was no preemption, or if the preemptor has finished or is out of view."""
+        workload = self.workloads.get(eviction.preemptor_uid)
+        return self.title_of(workload) if workload else None
+
     def _charged_child(self, parent_uid: str) -> Cluster | None:
         """Kueue takes a parent's counts from one cluster. A RayService has two while it upgrades."""
         children = [child for child in self.children_of[parent_uid] if not child.deleting]
         service = self.services.get(parent_uid)
-        if service and service.active_cluster:
+        if service and service.active_cluster and all(child.exists for child in children):
             return next((child for child in children if child.name == service.active_cluster), None)
         return max(children, key=lambda child: child.created, default=None)
 

@@ -1,5 +1,6 @@
 """Kueue's Workloads."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -11,6 +12,8 @@ from scalegate.model.quantity import Resources, summed
 from scalegate.model.queues import Usage
 
 _LOSES_ITS_PLACE = ("PodsReadyTimeout", "AdmissionCheck")  # reasons for an eviction
+_PREEMPTOR = re.compile(r"\(UID: ([^,)]+)")
+_LONGEST_MESSAGE = 300
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +33,19 @@ class Holding:
 
     def usage(self) -> Usage:
         return {(flavor, name): self.cost.get(name, 0) * self.count for name, flavor in self.flavors.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    reason: str
+    message: str
+    time: float
+
+    @property
+    def preemptor_uid(self) -> str:
+        """Of the Workload that it had to make room for. Kueue gives it in the message only."""
+        match = _PREEMPTOR.search(self.message) if self.reason == "Preempted" else None
+        return match[1] if match else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +70,8 @@ class Workload:
     pending_checks: tuple[str, ...]
     backing_off: bool
     sent_back: float | None = None  # when an eviction cost it its place in the queue
+    eviction: Eviction | None = None  # until it is admitted again
+    check_failure: str = ""  # how an admission check failed that has not passed since
 
     @property
     def queued(self) -> float:
@@ -82,6 +100,8 @@ class _Entry:
     flavors: dict[Name, Name] = field(default_factory=dict)
     resources: Annotated[Units, at("resourceUsage", "resources")] = field(default_factory=dict)
     state: str = ""
+    message: str = ""
+    retries: Annotated[int, at("retryCount")] = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,7 +150,25 @@ def parse_workload(obj: Json) -> Workload | None:
         pending_checks=tuple(check.name for check in wire.checks if unchecked and check.state != "Ready"),
         backing_off=("Requeued", "False") in conditions,
         sent_back=evicted.since if evicted and evicted.reason in _LOSES_ITS_PLACE else None,
+        eviction=_eviction(evicted) if evicted else None,
+        check_failure=_check_failure(wire, evicted),
     )
+
+
+def _eviction(evicted: Condition) -> Eviction:
+    return Eviction(evicted.reason, evicted.message[:_LONGEST_MESSAGE], evicted.since)
+
+
+def _check_failure(wire: _Workload, evicted: Condition | None) -> str:
+    """Kueue turns a failed check back into Pending at once. The eviction and the count of retries stay."""
+    if evicted and evicted.reason.endswith("AdmissionCheck"):
+        return (evicted.message or "an admission check has failed")[:_LONGEST_MESSAGE]
+    for check in wire.checks:
+        if check.state in ("Retry", "Rejected"):
+            return f"{check.name} has answered {check.state}: {check.message}".strip(": ")[:_LONGEST_MESSAGE]
+        if check.retries and check.state != "Ready":
+            return f"{check.name} has answered Retry"
+    return ""
 
 
 def _unfinished(wire: _Workload) -> tuple[PodSet, ...]:

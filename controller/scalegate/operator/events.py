@@ -84,6 +84,7 @@ class Events:
 
 def _event(cluster: Cluster, notice: Notice, occasion: str) -> dict[str, object]:
     digest = hashlib.sha256(f"{cluster.uid} {notice} {occasion}".encode()).hexdigest()[:16]
+    parent = None if cluster.exists else cluster.parent  # a stand-in has its name
     return {
         "apiVersion": EVENT.api_version,
         "kind": EVENT.name,
@@ -95,10 +96,10 @@ def _event(cluster: Cluster, notice: Notice, occasion: str) -> dict[str, object]
         "note": notice.note.encode(errors="replace")[:_NOTE_BYTES].decode(errors="ignore"),
         "regarding": {
             "apiVersion": RAY_CLUSTER.api_version,
-            "kind": RAY_CLUSTER.name,
+            "kind": parent.kind if parent else RAY_CLUSTER.name,
             "namespace": cluster.namespace,
             "name": cluster.name,
-            "uid": cluster.uid,
+            "uid": parent.uid if parent else cluster.uid,
         },
         "reportingController": "scalegate.dev/controller",
         "reportingInstance": socket.gethostname()[:128],

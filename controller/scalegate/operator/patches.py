@@ -11,14 +11,26 @@ from scalegate.model.clusters import Cluster, Group
 Patch = list[dict[str, Any]]
 
 
-def gate_patch(cluster: Cluster, gates: Mapping[str, Gate], shape: GateShape, priorities: str = "") -> Patch:
-    """Empty when nothing is to change. With the shape NONE our entries are removed and none is added."""
+def gate_patch(
+    cluster: Cluster,
+    gates: Mapping[str, Gate],
+    shape: GateShape,
+    priorities: str = "",
+    marks: Mapping[str, str | None] | None = None,
+) -> Patch:
+    """Empty when nothing is to change. With the shape NONE our entries are removed and none is added.
+
+    `marks` are other annotations of ours to set, or with None to remove.
+    """
+    in_field = {name for name, gate in gates.items() if gate.is_kueues and shape is not GateShape.NONE}
     spec = [
         operation
         for index, group in enumerate(cluster.groups)
-        for operation in _field(index, group, group.name in gates and shape is not GateShape.NONE, shape)
+        for operation in _field(index, group, group.name in in_field, shape)
     ]
-    wanted = {names.PRIORITIES: priorities} if priorities else {}
+    wanted = {key: value for key, value in (marks or {}).items() if value != cluster.mark(key)}
+    if priorities:
+        wanted[names.PRIORITIES] = priorities
     stored = cluster.mark(names.GATES)
     # Compared as records, so that keys from another version of ours cause no write.
     gates_differ = gates != cluster.gates or (stored is not None and not gates)

@@ -6,15 +6,20 @@ import time
 from collections.abc import Callable
 
 from scalegate.kube.client import Client
+from scalegate.model.clusters import Cluster
+from scalegate.model.parents import stand_in_uid
 from scalegate.operator.events import Events
 from scalegate.operator.installation import Installation
 from scalegate.operator.metrics import Metrics
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store
 from scalegate.operator.writer import Writer
+from scalegate.policy import notices
 from scalegate.policy.decide import Decision, decide
+from scalegate.policy.faults import Fault, Faults
 from scalegate.policy.idle import decide_idle
 from scalegate.policy.memory import Memory
+from scalegate.policy.notices import Notice
 from scalegate.policy.scope import Scope, scope_around
 
 log = logging.getLogger(__name__)
@@ -40,6 +45,7 @@ class Reconciler:
         self._metrics = metrics
         self._memory = Memory()
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._reported: dict[str, float] = {}  # by UID, when its fault was last logged
         self.writer = Writer(client, store, self._memory, events, metrics, settings.dry_run)
         store.on_gone = self._forget
 
@@ -79,18 +85,33 @@ class Reconciler:
 
     def _decide(self, scope: Scope, due_since: float, trusted: bool) -> None:
         now = time.time()
-        try:
-            outcome = decide(self._store.view, scope, self._memory, now, self._timers, trusted)
-            wake_at = dict(outcome.wake_at)
-            for decision in outcome.decisions:
-                uid = decision.cluster.uid
+        outcome = decide(self._store.view, scope, self._memory, now, self._timers, trusted)
+        wake_at, faults = dict(outcome.wake_at), Faults(by_uid=dict(outcome.faults))
+        for decision in outcome.decisions:
+            uid = decision.cluster.uid
+            with faults.of(decision.cluster):
                 if moment := self._apply(decision, now, due_since, trusted):
                     wake_at[uid] = min(moment, wake_at.get(uid, moment))
-        except Exception:  # a fault of ours in one cohort must not stop the others
-            log.exception("cannot decide for ClusterQueues %s", sorted(scope.queues))
-            wake_at = dict.fromkeys(scope.members, now + _AFTER_FAULT)
+        for uid, fault in faults.by_uid.items():
+            self._report(fault, now)
+            wake_at[uid] = now + _AFTER_FAULT
         for uid, moment in wake_at.items():
             self._set_alarm(uid, moment, now)
+
+    def _report(self, fault: Fault, now: float) -> None:
+        """Its neighbours' decisions meet the same fault, so it is told only every so often."""
+        subject = fault.subject
+        if now < self._reported.get(subject.uid, 0) + _AFTER_FAULT:
+            return
+        self._reported[subject.uid] = now
+        kind = "RayCluster" if isinstance(subject, Cluster) else "Workload"
+        log.error("leaving out %s %s/%s", kind, subject.namespace, subject.name, exc_info=fault.error)
+        if isinstance(subject, Cluster):
+            note = (
+                f"scalegate has failed on this cluster ({type(fault.error).__name__}), and tends none of its "
+                "gates until that passes. Other clusters are not affected. See the controller's log"
+            )
+            self._events.standing(subject, [Notice(notices.DECISION_FAILED, note)])
 
     def _apply(self, decision: Decision, now: float, due_since: float, trusted: bool) -> float | None:
         cluster = decision.cluster
@@ -119,8 +140,10 @@ class Reconciler:
         del self._alarms[uid]
         self._store.touch(uid)
 
-    def _forget(self, uid: str) -> None:
-        for each in self._memory, self._events, self._metrics, self.writer:
-            each.forget(uid)
-        if alarm := self._alarms.pop(uid, None):
-            alarm[1].cancel()
+    def _forget(self, gone: str) -> None:
+        for uid in gone, stand_in_uid(gone):
+            for each in self._memory, self._events, self._metrics, self.writer:
+                each.forget(uid)
+            self._reported.pop(uid, None)
+            if alarm := self._alarms.pop(uid, None):
+                alarm[1].cancel()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from scalegate.contract import names
 from scalegate.errors import UserError
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.crd import GateShape
@@ -33,7 +34,7 @@ def _release(client: Client, obj: Object | None, dry_run: bool, attempts: int = 
     if obj is None:
         return False
     cluster = parse_cluster(obj)
-    patch = gate_patch(cluster, {}, GateShape.NONE)
+    patch = gate_patch(cluster, {}, GateShape.NONE, marks={names.FALLBACKS: None})
     try:
         if patch and not dry_run:
             client.patch(RAY_CLUSTER, cluster.namespace, cluster.name, patch)

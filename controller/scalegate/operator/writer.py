@@ -53,7 +53,7 @@ class Writer:
 
     def write_gates(self, decision: Decision, shape: GateShape, due_since: float) -> None:
         cluster = decision.cluster
-        if cluster.uid in self._busy or cluster.deleting:
+        if cluster.uid in self._busy or cluster.deleting or not cluster.exists:
             return
         if self._dry_run:
             if decision.changes:
@@ -62,9 +62,8 @@ class Writer:
             return
         # Only a cluster's own first admission in elastic mode erases priorities that we could have seen.
         endangered = cluster.local_queue and not cluster.parent and not cluster.ignored
-        if patch := gate_patch(
-            cluster, decision.gates, shape, cluster.unsaved_priorities if endangered else ""
-        ):
+        priorities = cluster.unsaved_priorities if endangered else ""
+        if patch := gate_patch(cluster, decision.gates, shape, priorities, decision.marks):
             self._start(cluster, self._patch(decision, patch, due_since))
 
     def end_idle(self, decision: IdleDecision) -> None:
@@ -142,6 +141,8 @@ class Writer:
             raise ApiError(500, "the server dropped scaleGate from the patch, so the CRD must have changed")
         self._store.refresh(RAY_CLUSTER.name, stored)
         self._record(decision, due_since)
+        for notice in decision.news:
+            self._events.tell(cluster, notice, cluster.resource_version)
 
     def _record(self, decision: Decision, due_since: float) -> None:
         cluster = decision.cluster

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from scalegate.model.queues import Usage
 
@@ -17,10 +17,29 @@ class Timers:
     idle_grace: float = 30
     settle: float = 0.5  # how long room must last before it counts
     turn: float = 8  # how long the first in line has freed room to itself: one loop of Ray's, and a margin
+    unschedulable_after: float = 120  # how long an admitted pod may have no node
+    node_wait: float = 900  # the same, while a node autoscaler says that one is coming
+    admission_check_after: float = 600  # how long an admission check may be pending
+    causes: tuple[str, ...] | None = None  # the reasons that may gate; None for the default
 
     @property
     def longest_retry(self) -> float:
         return 10 * self.retry_after
+
+    # For the causes whose retry takes minutes to fail: by default 5 min, doubling to 30.
+
+    @property
+    def slow_retry_after(self) -> float:
+        return 5 * self.retry_after
+
+    @property
+    def longest_slow_retry(self) -> float:
+        return 30 * self.retry_after
+
+    @property
+    def forget_slow_after(self) -> float:
+        """How long such a gate stays while no work wants to retry it."""
+        return 6 * self.longest_slow_retry
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +50,7 @@ class Backoff:
 
 
 @dataclass(frozen=True, slots=True)
-class Promise:
+class PromisedRoom:
     """Room that cleared a gate. It is not offered again until that group has had its turn."""
 
     cluster_uid: str
@@ -47,25 +66,37 @@ Clocks = dict[str, dict[Hashable, float]]  # by object, when each of its conditi
 
 @dataclass(slots=True)
 class Memory:
+    """An assessment takes one and returns another. The inner mappings and sets are never edited."""
+
     gate_clocks: Clocks = field(default_factory=dict)
     idle_clocks: Clocks = field(default_factory=dict)
     backoffs: dict[str, dict[str, Backoff]] = field(default_factory=dict)  # by cluster and group
-    promises: list[Promise] = field(default_factory=list)
+    promises: list[PromisedRoom] = field(default_factory=list)
     listeners: dict[str, set[str]] = field(default_factory=dict)  # by queue, the clusters gated on it
     _listening: dict[str, set[str]] = field(default_factory=dict)
+    decision_clocks: Clocks = field(default_factory=dict)
+
+    def copy(self) -> "Memory":
+        return Memory(*(getattr(self, each.name).copy() for each in fields(self)))
+
+    def become(self, other: "Memory") -> None:
+        for each in fields(self):
+            setattr(self, each.name, getattr(other, each.name))
 
     def listen(self, cluster_uid: str, queues: set[str]) -> None:
+        if queues == self._listening.get(cluster_uid, set()):
+            return
         for queue in self._listening.pop(cluster_uid, ()):
-            self.listeners[queue].discard(cluster_uid)
+            self.listeners[queue] = self.listeners[queue] - {cluster_uid}
             if not self.listeners[queue]:
                 del self.listeners[queue]
         for queue in queues:
-            self.listeners.setdefault(queue, set()).add(cluster_uid)
+            self.listeners[queue] = self.listeners.get(queue, set()) | {cluster_uid}
             self._listening[cluster_uid] = queues
 
     def forget(self, uid: str) -> None:
         self.listen(uid, set())
-        for each in self.gate_clocks, self.idle_clocks, self.backoffs:
+        for each in self.gate_clocks, self.idle_clocks, self.decision_clocks, self.backoffs:
             each.pop(uid, None)
 
 

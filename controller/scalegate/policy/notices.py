@@ -6,7 +6,15 @@ GATED = "GroupGated"
 ALLOWANCE_CHANGED = "AllowanceChanged"
 GATE_CLEARED = "GateCleared"
 GATE_LIFTED = "GateLifted"
+GATE_PROBING = "GateProbing"
+DECISION_FAILED = "DecisionFailed"
 CLUSTER_REFUSED = "ClusterRefused"
+CLUSTER_PREEMPTED = "ClusterPreempted"
+FELL_BACK = "FellBack"
+REARRANGED = "ReplicasRearranged"
+REARRANGING_UNDONE = "RearrangingUndone"
+WITHOUT_QUOTA = "PodsWithoutQuota"
+STRANDED = "PodsStranded"
 PREEMPTING = "PreemptionUnderWay"
 CHECK_PENDING = "AdmissionCheckPending"
 HELD = "WorkloadHeld"
@@ -20,7 +28,17 @@ IDLE_DELETED = "IdleDeleted"
 IDLE_SUSPENDED = "IdleSuspended"
 IDLE_FORBIDDEN = "IdleActionForbidden"
 
-_NORMAL = {ALLOWANCE_CHANGED, GATE_CLEARED, GATE_LIFTED, PREEMPTING, CHECK_PENDING, HELD}
+_NORMAL = {
+    ALLOWANCE_CHANGED,
+    GATE_CLEARED,
+    GATE_LIFTED,
+    GATE_PROBING,
+    FELL_BACK,
+    REARRANGED,
+    PREEMPTING,
+    CHECK_PENDING,
+    HELD,
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from scalegate.model.clusters import Cluster, Group
 from scalegate.model.parsing import Key
+from scalegate.model.pods import Pod
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
 from scalegate.policy.memory import Memory
@@ -18,15 +19,21 @@ class Member:
     admitted: Workload | None
     pending: Workload | None
     by_group: dict[str, list[Workload]]  # the head's is under ""
+    pods: dict[str, tuple[Pod, ...]] = field(default_factory=dict)  # by group likewise
+    slices: tuple[Workload, ...] = ()  # deactivated ones too, the newest first
 
     @classmethod
     def of(cls, view: View, cluster: Cluster) -> "Member":
         slices = view.slices_of(cluster)[::-1]
         by_group: dict[str, list[Workload]] = {}
-        for pod, workload in () if slices else view.pod_workloads_of(cluster):
-            by_group.setdefault(pod.group, []).append(workload)
+        pods: dict[str, list[Pod]] = {}
+        for pod in view.pods_of(cluster):
+            pods.setdefault(pod.group, []).append(pod)
+            for workload in () if slices else view.owned_by[pod.uid]:
+                by_group.setdefault(pod.group, []).append(workload)
         admitted = next((each for each in slices if each.reserved_in), None)
-        return cls(cluster, admitted, slices[0] if slices and slices[0].pending else None, by_group)
+        pending = slices[0] if slices and slices[0].pending else None
+        return cls(cluster, admitted, pending, by_group, {g: (*p,) for g, p in pods.items()}, (*slices,))
 
     @property
     def slice(self) -> Workload | None:
@@ -35,6 +42,9 @@ class Member:
     def workloads(self) -> list[Workload]:
         slices = [each for each in (self.admitted, self.pending) if each]
         return slices + [each for workloads in self.by_group.values() for each in workloads]
+
+    def ungated(self, group: Group) -> int:
+        return sum(not pod.gated for pod in self.pods.get(group.name, ()))
 
     def local_queue(self, group: Group) -> Key:
         known = self.slice or next(iter(self.by_group.get(group.name, ())), None)

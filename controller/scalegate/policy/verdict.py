@@ -5,9 +5,11 @@ plain lack of quota too. Detailed reasons are off by default before 0.20, and so
 so the message is read first.
 """
 
+import re
 from enum import Enum
 
 from scalegate.model.parsing import Condition, Key
+from scalegate.model.quantity import Resources, parse_quantity, to_units
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
 
@@ -41,6 +43,13 @@ _PHRASES = {
     "LimitRange constraints": Verdict.MISCONFIGURED,
     "unavailable in ClusterQueue": Verdict.MISCONFIGURED,
 }
+_POD_SET = "couldn't assign flavors to pod set "
+_NO_PLACE = ("doesn't allow to fit", "no topology domains")
+_SOME_PLACE = "allows to fit only"
+_PODS_THAT_FIT = re.compile(rf"{_SOME_PLACE} (\d{{1,10}}) out of (\d{{1,10}}) pod")
+_MORE_NEEDED = re.compile(
+    r"insufficient unused quota for (\S+) in flavor \S+, (\d{1,19}(?:[mk]|[KMGT]i?)?) more"
+)
 
 
 def read_verdict(workload: Workload) -> Verdict:
@@ -58,6 +67,36 @@ def _meaning(condition: Condition) -> Verdict:
         return Verdict.UNDECIDED
     cited = (verdict for phrase, verdict in _PHRASES.items() if phrase in condition.message)
     return next(cited, None) or _REASONS.get(condition.reason, Verdict.REFUSED)
+
+
+def is_fresh(workload: Workload) -> bool:
+    """Whether the verdict is about today's counts. Kueue edits a waiting slice in place."""
+    return workload.verdict is not None and workload.verdict.generation == workload.generation
+
+
+def is_for_topology(workload: Workload) -> bool:
+    message = workload.verdict.message if workload.verdict and is_fresh(workload) else ""
+    return any(phrase in message for phrase in (*_NO_PLACE, _SOME_PLACE))
+
+
+def complaint_about(workload: Workload, pod_set: str) -> str:
+    parts = workload.verdict.message.split(_POD_SET) if workload.verdict else []
+    return next((part for part in parts if part.startswith(f"{pod_set}:")), "")
+
+
+def pods_too_many(workload: Workload, pod_set: str, cost: Resources) -> int | None:
+    """By how many pods Kueue says that a pod set is too large. None where it gives no number."""
+    complaint = complaint_about(workload, pod_set) if is_fresh(workload) else ""
+    if match := _PODS_THAT_FIT.search(complaint):
+        return int(match[2]) - int(match[1])
+    if any(phrase in complaint for phrase in _NO_PLACE):
+        return next(each.count for each in workload.pod_sets if each.name == pod_set)
+    missing = [
+        -(-to_units(resource, parse_quantity(amount)) // cost[resource])
+        for resource, amount in _MORE_NEEDED.findall(complaint)
+        if cost.get(resource)
+    ]
+    return max(missing, default=None)
 
 
 def queue_problem(view: View, local_queue: Key) -> str | None:

@@ -1,10 +1,11 @@
-"""Whether a pod may use a flavor."""
+"""Whether a pod may use a flavor, or a Node."""
 
 import operator
 import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from scalegate.model.nodes import Node
 from scalegate.model.pods import PodShape, Requirement, Toleration
 from scalegate.model.queues import Flavor, Taint
 
@@ -15,10 +16,8 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")  # `int` also takes 1_0, which is a v
 @lru_cache(maxsize=8192)
 def is_eligible(shape: PodShape, flavor: Flavor) -> bool:
     """Kueue looks only at the label keys that this flavor defines."""
-    tolerations = shape.tolerations + flavor.tolerations
-    for taint in flavor.taints:
-        if taint.effect != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in tolerations):
-            return False
+    if not _tolerates_all(shape.tolerations + flavor.tolerations, flavor.taints):
+        return False
     labels = dict(flavor.node_labels)
     if any(labels.get(key, value) != value for key, value in shape.node_selector):
         return False
@@ -26,6 +25,25 @@ def is_eligible(shape: PodShape, flavor: Flavor) -> bool:
         all(_meets(labels, each) for each in term.requirements if each.key in labels)
         for term in shape.affinity
     )
+
+
+def matches_node(shape: PodShape, node: Node) -> bool:
+    """The scheduler, unlike Kueue, minds a label that is missing."""
+    labels = dict(node.labels)
+
+    def is_met(each: Requirement) -> bool:
+        return _meets(labels, each) if each.key in labels else each.operator in ("NotIn", "DoesNotExist")
+
+    return (
+        all(labels.get(key) == value for key, value in shape.node_selector)
+        and _tolerates_all(shape.tolerations, node.taints)
+        and (not shape.affinity or any(all(map(is_met, term.requirements)) for term in shape.affinity))
+    )
+
+
+def _tolerates_all(tolerations: tuple[Toleration, ...], taints: tuple[Taint, ...]) -> bool:
+    hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+    return all(any(_tolerates(each, taint) for each in tolerations) for taint in hard)
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:

@@ -1,12 +1,14 @@
 """How much of each flavor and resource a queue can still get, through its cohort tree."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import accumulate
 
-from scalegate.model.quantity import summed
 from scalegate.model.queues import NEVER, ClusterQueue, Cohort, Quota, Slot, Usage
 from scalegate.model.view import View
+from scalegate.quota.accounts import Account, Path, available, use, with_usage
+from scalegate.quota.reclaim import Reclaimed
 
 _NO_QUOTA = Quota()
 
@@ -19,28 +21,19 @@ class Rank:
     queued: float
 
 
-@dataclass(slots=True)
-class _Account:
-    """One slot at one node of the tree."""
-
-    total: int  # its own quota, and what its children lend
-    kept: int  # the part that it does not lend
-    borrowing_limit: int | None
-    used: int  # for a cohort, what its children use beyond what they keep
-
-
-_Victims = tuple[list[_Account], int]  # a queue's path, and how much could be preempted in it
-
-
 class Ledger:
     """The view's usage, plus whatever has been charged since. Cohorts in a cycle count as none."""
 
     def __init__(self, view: View) -> None:
         self.view = view
         self.charges = 0  # answers stay the same for as long as this does
-        self._accounts: dict[tuple[bool, str, Slot], _Account] = {}
-        self._paths: dict[tuple[str, Slot], list[_Account]] = {}
-        self._victims: dict[tuple[str, str, Rank], Usage] = {}
+        self._accounts: dict[tuple[bool, str, Slot], Account] = {}
+        self._paths: dict[tuple[str, Slot], Path] = {}
+        self._rooms: dict[tuple[str, Slot, Rank], int] = {}
+        # By queue and slot: its Workloads' ranks, the lowest first, and the running total of their usage.
+        self._ranked: dict[tuple[str, Slot], tuple[list[tuple[int, float]], list[int]]] = {}
+        # By the identity of a root's account. The inner key is a fixed priority, or None for a moving one.
+        self._reclaimed: dict[int, dict[float | None, Reclaimed]] = {}
 
     def used(self, queue: ClusterQueue, slot: Slot) -> int:
         return self._path(queue, slot)[0].used
@@ -57,7 +50,7 @@ class Ledger:
     def seeks_victims(self, queue: ClusterQueue, slot: Slot, amount: int) -> bool:
         """Whether Kueue would consider preempting for `amount`, rather than call it hopeless at once."""
         path = self._path(queue, slot)
-        if amount > _available([replace(account, used=0) for account in path]):
+        if amount > available([Account(each.total, each.kept, each.borrowing_limit, 0) for each in path]):
             return False
         return (
             amount <= path[0].total
@@ -67,65 +60,84 @@ class Ledger:
 
     def available(self, queue: ClusterQueue, slot: Slot) -> int:
         """What Kueue would admit without preempting anything."""
-        return max(0, _available(self._path(queue, slot)))
+        return max(0, available(self._path(queue, slot)))
 
     def overdrawn(self, queue: ClusterQueue, slot: Slot) -> int:
         """What must be given back before anything is available, as after a cut in quota."""
-        return max(0, -_available(self._path(queue, slot)))
+        return max(0, -available(self._path(queue, slot)))
 
     def room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         """`available`, plus an upper bound on what Kueue could take back for a Workload of this rank."""
+        key = queue.name, slot, rank
+        if key not in self._rooms:
+            self._rooms[key] = max(0, self._room(queue, slot, rank))
+        return self._rooms[key]
+
+    def _room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         path, policies = self._path(queue, slot), queue.policies
-        own = [(path, self._preemptible(queue, policies.within_queue, rank).get(slot, 0))]
-        with _freed(own):
-            room = _available(path)
+        used = path[0].used - self._preemptible_within(queue, slot, rank)
+        own = path if used == path[0].used else with_usage(path, used)
+        room = available(own)
+        if len(path) == 1:
+            return room
+
+        def after_preempting(below: float) -> int:
+            # Waiting Workloads come by falling priority, so one copy serves all that go by their own.
+            reclaimed = self._reclaimed_in(queue, slot, None if below == rank.priority else below)
+            return available(with_usage(reclaimed.path(queue.name, below), used))
+
+        if policies.reclaim != NEVER:
             # Quota is reclaimed for the queue, or for a cohort above it that has lent to one outside.
-            unused = max((_available(path[:level]) for level in range(1, len(path))), default=0)
-        if unused > room and policies.reclaim != NEVER:
-            with _freed(own + self._borrowers(queue, slot, policies.reclaim, rank)):
-                room = min(unused, _available(path))
+            unused = max(available(own[:level]) for level in range(1, len(own)))
+            if unused > room:
+                room = min(unused, after_preempting(math.inf if policies.reclaim == "Any" else rank.priority))
         if policies.preempt_to_borrow != NEVER:
-            below = Rank(min(rank.priority, policies.highest_victim + 1), rank.queued)
-            with _freed(own + self._borrowers(queue, slot, policies.preempt_to_borrow, below)):
-                room = max(room, _available(path))
-        return max(0, room)
+            room = max(room, after_preempting(min(rank.priority, policies.highest_victim + 1)))
+        return room
 
     def charge(self, queue: ClusterQueue, usage: Usage) -> None:
-        self.charges += bool(usage)
+        if usage:
+            self.charges += 1
+            self._rooms = {}
         for slot, amount in usage.items():
-            _use(self._path(queue, slot), amount)
+            path = self._path(queue, slot)
+            use(path, amount)
+            for reclaimed in self._reclaimed.get(id(path[-1]), {}).values():
+                reclaimed.follow(queue.name)
 
-    def _borrowers(self, queue: ClusterQueue, slot: Slot, policy: str, rank: Rank) -> list[_Victims]:
-        found = []
-        for other in self.view.relatives(queue):
-            path = self._path(other, slot)
-            if other is not queue and path[0].used > path[0].total:
-                # Usage that is out of view may be of any priority.
-                unseen = path[0].used - self.view.usage(other.name).get(slot, 0)
-                found.append((path, unseen + self._preemptible(other, policy, rank).get(slot, 0)))
-        return found
-
-    def _preemptible(self, queue: ClusterQueue, policy: str, rank: Rank) -> Usage:
-        if policy == NEVER:
-            return {}
-        if policy != "LowerOrNewerEqualPriority":
-            rank = Rank(rank.priority, float("inf"))
-        if (queue.name, policy, rank) not in self._victims:
-            self._victims[queue.name, policy, rank] = summed(
-                holder.usage()
-                for holder in self.view.holders(queue.name)
-                if policy == "Any" or (holder.priority, -holder.queued) < (rank.priority, -rank.queued)
+    def _reclaimed_in(self, queue: ClusterQueue, slot: Slot, key: float | None) -> Reclaimed:
+        known = self._reclaimed.setdefault(id(self._path(queue, slot)[-1]), {})
+        if key not in known:
+            paths = {each.name: self._path(each, slot) for each in (*self.view.relatives(queue), queue)}
+            # Any priority may be preempted under the key `inf`, so no holder is safe.
+            holders = (
+                (holder.priority, name, holder.usage().get(slot, 0))
+                for name in (paths if key != math.inf else ())
+                for holder in self.view.holders(name)
             )
-        return self._victims[queue.name, policy, rank]
+            known[key] = Reclaimed(paths, holders)
+        return known[key]
 
-    def _path(self, queue: ClusterQueue, slot: Slot) -> list[_Account]:
-        """The accounts from the queue up to its root."""
-        if (queue.name, slot) not in self._paths:
+    def _preemptible_within(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
+        policy = queue.policies.within_queue
+        if policy == NEVER:
+            return 0
+        if (queue.name, slot) not in self._ranked:
+            holders = sorted(self.view.holders(queue.name), key=lambda each: (each.priority, -each.queued))
+            totals = accumulate((each.usage().get(slot, 0) for each in holders), initial=0)
+            self._ranked[queue.name, slot] = [(each.priority, -each.queued) for each in holders], [*totals]
+        ranks, totals_below = self._ranked[queue.name, slot]
+        queued = rank.queued if policy == "LowerOrNewerEqualPriority" else math.inf
+        return totals_below[bisect_left(ranks, (rank.priority, -queued))]
+
+    def _path(self, queue: ClusterQueue, slot: Slot) -> Path:
+        path = self._paths.get((queue.name, slot))
+        if path is None:
             nodes = [queue, *(self.view.ancestors(queue) or [])]
-            self._paths[queue.name, slot] = [self._account(node, slot) for node in nodes]
-        return self._paths[queue.name, slot]
+            path = self._paths[queue.name, slot] = [self._account(node, slot) for node in nodes]
+        return path
 
-    def _account(self, node: Cohort, slot: Slot) -> _Account:
+    def _account(self, node: Cohort, slot: Slot) -> Account:
         key = isinstance(node, ClusterQueue), node.name, slot
         if key not in self._accounts:
             quota = node.quotas.get(slot, _NO_QUOTA)
@@ -139,32 +151,5 @@ class Ledger:
                 total += sum(child.total - child.kept for child in children)
                 used = sum(max(0, child.used - child.kept) for child in children)
             kept = 0 if quota.lending_limit is None else max(0, total - quota.lending_limit)
-            self._accounts[key] = _Account(total, kept, quota.borrowing_limit, used)
+            self._accounts[key] = Account(total, kept, quota.borrowing_limit, used)
         return self._accounts[key]
-
-
-def _available(path: list[_Account]) -> int:
-    """Negative when more is used than there is, as after a cut in quota."""
-    available = path[-1].total - path[-1].used
-    for account in reversed(path[:-1]):
-        if account.borrowing_limit is not None:
-            from_parent = max(0, account.used - account.kept)
-            available = min(available, account.total - account.kept - from_parent + account.borrowing_limit)
-        available += max(0, account.kept - account.used)
-    return available
-
-
-def _use(path: list[_Account], amount: int) -> None:
-    for account in path:
-        before = max(0, account.used - account.kept)
-        account.used += amount
-        amount = max(0, account.used - account.kept) - before
-
-
-@contextmanager
-def _freed(victims: list[_Victims]) -> Iterator[None]:
-    for path, amount in victims:
-        _use(path, -amount)
-    yield
-    for path, amount in victims:
-        _use(path, amount)

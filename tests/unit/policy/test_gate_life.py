@@ -109,10 +109,11 @@ def test_room_that_the_first_does_not_want_clears_the_others_once():
 def test_kueue_has_the_last_word():
     policy = Policy().show(*refused(9, held=1))
     assert policy.wait(14.9).allowances() == {}
-    assert policy.wait(0.2).allowances() == {"a": 1}
+    assert policy.wait(0.2).allowances() == {"a": 2}
     assert policy.gates["ray"]["a"].reason == KUEUE_DISAGREES
-    assert policy.show(*trimmed(9, held=1)).wait(55).allowances() == {"a": 1}
-    assert steps(policy.wait(10)) == ["raised", "lifted"]
+    assert policy.show(*refused(9, held=1, asked=2)).wait(2).allowances() == {"a": 1}
+    assert policy.show(*trimmed(9, held=1)).wait(53).allowances() == {"a": 1}
+    assert steps(policy.wait(10)) == ["raised", "adjusted", "lifted"]
 
 
 def test_an_admission_ends_a_disagreement():

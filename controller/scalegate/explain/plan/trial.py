@@ -12,11 +12,11 @@ from scalegate.model.parsing import QUEUE_LABEL, Key
 from scalegate.model.pods import Pod
 from scalegate.model.queues import Usage
 from scalegate.model.workloads import Holding, PodSet, Workload
-from scalegate.policy.claims import Claim, claims_in
+from scalegate.policy.admission import predict_admission
+from scalegate.policy.allocation import Allocator
 from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.scope import Member, Scope, scope_around
-from scalegate.policy.sharing import hand_out
-from scalegate.policy.standing import Assessor
+from scalegate.policy.waiting import WaitingWorkload, waiting_in
 from scalegate.quota.assign import Shortage
 from scalegate.quota.ledger import Ledger
 
@@ -100,7 +100,7 @@ class Trial:
         member, answer = self.member(subject), Answer(dict(replicas))
         spare: set[str] = set()  # admitted pods of a replica that is not whole
         for group in groups if whole else (each for each in groups if each.local_queue):
-            standing = assessor.standing(member, group)
+            standing = assessor.allocation(member, group)
             fitting = answer.admitted[group.name] = min(group.replicas, standing.fitting)
             if fitting < group.replicas:
                 pods_short = 1 if whole else standing.asked - standing.granted  # each is weighed singly
@@ -122,13 +122,13 @@ class Trial:
         workload = self._workload(local_queue, (pod_set,), priority)
         self.view.put("Workload", workload.uid, workload)
         ledger = Ledger(self.view)
-        claims = claims_in(Scope(pending={workload.uid: workload}), ledger)
-        hand_out(claims, Stopwatch({}, self._now), AT_ONCE)
+        claims = waiting_in(Scope(pending={workload.uid: workload}), ledger)
+        predict_admission(claims, Stopwatch({}, self._now), AT_ONCE)
         self._settle(claims, [workload])
 
-    def _weigh(self, scope: Scope, asked: list[Workload]) -> tuple[list[Claim], Assessor]:
-        claims = claims_in(scope, Ledger(self.view))
-        hand_out(claims, Stopwatch({}, self._now), AT_ONCE)
+    def _weigh(self, scope: Scope, asked: list[Workload]) -> tuple[list[WaitingWorkload], Allocator]:
+        claims = waiting_in(scope, Ledger(self.view))
+        predict_admission(claims, Stopwatch({}, self._now), AT_ONCE)
         uids = {each.uid for each in asked}
         stuck: dict[str, str] = {}
         for claim in claims:
@@ -137,14 +137,14 @@ class Trial:
                 if queue and queue.policies.strategy == "StrictFIFO" and not claim.fits:
                     stuck.setdefault(queue.name, f"{claim.workload.namespace}/{claim.workload.name}")
             elif claim.cause:
-                self.obstacles[claim.cause.note.removeprefix("No gate: ")] = None
+                self.obstacles[claim.cause.note] = None
             elif queue and queue.name in stuck:
                 note = f"ClusterQueue {queue.name} is StrictFIFO: all of this waits behind Workload"
                 self.notes[f"{note} {stuck[queue.name]}."] = None
         ours = [claim for claim in claims if claim.workload.uid in uids]
-        return ours, Assessor(self.view, claims)
+        return ours, Allocator(self.view, claims)
 
-    def _settle(self, claims: list[Claim], asked: list[Workload]) -> None:
+    def _settle(self, claims: list[WaitingWorkload], asked: list[Workload]) -> None:
         for workload in asked:
             self.view.put("Workload", workload.uid, None)
         ledger = Ledger(self.view)

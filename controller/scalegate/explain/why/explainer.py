@@ -22,12 +22,12 @@ from scalegate.explain.wording import counted, listed
 from scalegate.model.quantity import format_amount
 from scalegate.model.queues import Quota
 from scalegate.policy import notices
-from scalegate.policy.claims import claims_in
+from scalegate.policy.admission import predict_admission
+from scalegate.policy.allocation import Allocation
 from scalegate.policy.decide import decide
 from scalegate.policy.memory import Memory, Stopwatch
 from scalegate.policy.scope import scope_around
-from scalegate.policy.sharing import hand_out
-from scalegate.policy.standing import Standing
+from scalegate.policy.waiting import waiting_in
 from scalegate.quota.assign import Request, Shortage
 from scalegate.quota.ledger import Ledger, Rank
 
@@ -77,7 +77,7 @@ class Explainer:
         decisions = decide(view, scope, Memory(), now, AT_ONCE).decisions
         self._decision = next(each for each in decisions if each.cluster.uid == uid)
         self._left = Ledger(view)  # once the waiting Workloads have had their share
-        hand_out(claims_in(scope, self._left), Stopwatch({}, now), AT_ONCE)
+        predict_admission(waiting_in(scope, self._left), Stopwatch({}, now), AT_ONCE)
 
     def explain(self) -> Explanation:
         standings = {each.group.name: each for each in self._decision.standings}
@@ -104,7 +104,7 @@ class Explainer:
             yield "Autoscaling is off, so it grows only when you raise a group's replicas."
         for notice in self._decision.notices:
             if not self._blind or notice.reason in (notices.INVALID_VALUE, notices.CHECK_PENDING):
-                note = notice.note.removeprefix("No gate: ")
+                note = notice.note
                 yield f"{note[0].upper()}{note[1:].rstrip('.')}."
         waiting = (each for each in self._member.workloads() if each.pending and each.verdict)
         unexplained = self._blind or not (
@@ -113,7 +113,7 @@ class Explainer:
         if unexplained and (workload := next(waiting, None)) and workload.verdict:
             yield f"Kueue says, though it often blames the wrong pod set: {workload.verdict.message}"
 
-    def _group(self, status: GroupStatus, standing: Standing | None) -> GroupAnswer:
+    def _group(self, status: GroupStatus, standing: Allocation | None) -> GroupAnswer:
         group, gate = status.group, status.gate
         answer = GroupAnswer(status, self._headline(status))
         short = standing is not None and standing.short
@@ -142,7 +142,7 @@ class Explainer:
             state = "is gated" if status.other_gates else "is not gated"
         return f"Group {group.name} (priority {group.priority}) {state}. {counts}."
 
-    def _lacking(self, standing: Standing, replicas: int) -> tuple[Shortage, ...]:
+    def _lacking(self, standing: Allocation, replicas: int) -> tuple[Shortage, ...]:
         """What is missing for so many replicas in all. The room is negative where quota is overdrawn."""
         queue = self._view.queue_named.one(standing.queue)
         if queue is None or standing.more is None:
@@ -154,7 +154,7 @@ class Explainer:
             for each in request.assign({standing.more.name: pods}).shortages
         )
 
-    def _add_shortages(self, answer: GroupAnswer, standing: Standing) -> None:
+    def _add_shortages(self, answer: GroupAnswer, standing: Allocation) -> None:
         queue = self._view.queue_named.one(standing.queue)
         replicas = standing.wanted if standing.short else standing.group.replicas + 1
         if queue is None:
@@ -197,7 +197,7 @@ class Explainer:
             return f"No demand has moved, though {listed(free)} could take what is not tied to this group."
         return "Its demand waits: every group that could take it is gated or at its maxReplicas."
 
-    def _ending(self, status: GroupStatus, standing: Standing | None) -> Iterator[str]:
+    def _ending(self, status: GroupStatus, standing: Allocation | None) -> Iterator[str]:
         gate, replicas = status.gate, status.group.replicas + 1
         if gate is None:
             if standing and standing.refused:
