@@ -170,7 +170,10 @@ def _read(file: Path) -> _Config:
         config = _Config.model_validate(value or {}, context=file.absolute().parent)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise LoginError(f"{file.name}{f':{mark.line + 1}' if mark else ''} is not valid YAML") from None
+        place = f"{file.name}:{mark.line + 1}" if mark else file.name
+        raise LoginError(
+            f"{place} is not valid YAML; look for a tab, a no-break space or stray text"
+        ) from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "the file"

@@ -112,13 +112,24 @@ class _ResourceGroup:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class _EffectiveQuotas:
+    groups: Annotated[tuple[_ResourceGroup, ...] | None, at("resourceGroups")] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Node:
     name: Annotated[Name, at("metadata.name")]
     parent: Annotated[Name, at("spec.cohortName", "spec.cohort", "spec.parentName", "spec.parent")] = ""
-    groups: Annotated[tuple[_ResourceGroup, ...], at("spec.resourceGroups")] = ()
+    specified: Annotated[tuple[_ResourceGroup, ...], at("spec.resourceGroups")] = ()
+    effective: Annotated[_EffectiveQuotas | None, at("status.effectiveQuotas")] = None
     policies: Annotated[Policies, at("spec")] = Policies()
     reserved: Annotated[tuple[_FlavorAmounts, ...], at("status.flavorsReservation")] = ()
     conditions: Annotated[tuple[Condition, ...], at("status.conditions")] = ()
+
+    @property
+    def groups(self) -> tuple[_ResourceGroup, ...]:
+        """From Kueue 0.20 on, effective quotas take the place of the spec's whole, even if they are empty."""
+        return self.specified if self.effective is None else self.effective.groups or ()
 
     def quotas(self) -> dict[Slot, Quota]:
         return _by_slot(tuple(flavor for group in self.groups for flavor in group.flavors))

@@ -51,6 +51,7 @@ class View:
         self._tables: dict[str, Table[Any]] = {kind: Table() for kind in PARSERS}
         self.unseen: set[str] = set()  # kinds that may not be listed, or that the files lack
         self._usage: dict[str, Usage] = {}
+        self.charges_limits: dict[str, bool] = {}  # a cache by namespace, which quota/cost.py fills
         self._nodes_by_age: list[Node] | None = None
 
         self.clusters: Table[Cluster] = self._tables["RayCluster"]
@@ -70,6 +71,7 @@ class View:
         self.workloads: Table[Workload] = self._tables["Workload"]
         self.owned_by = self.workloads.index(lambda w: w.owner_uid)
         self.pending_in = self.workloads.index(lambda w: w.pending and w.local_queue)
+        self.workloads_in = self.workloads.index(lambda w: w.namespace)
         self._reserved_in = self.workloads.index(lambda w: w.charged and w.reserved_in)
 
         self.local_queues: Table[LocalQueue] = self._tables["LocalQueue"]
@@ -100,6 +102,8 @@ class View:
     def put(self, kind: str, uid: str, record: object) -> object:
         """Stores a record, or with None removes it. Returns the one before."""
         old = self._tables[kind].put(uid, record)
+        if kind in ("Workload", "LimitRange", "RuntimeClass"):
+            self.charges_limits.clear()
         for each in old, record:
             if isinstance(each, Workload):
                 self._usage.pop(each.reserved_in, None)

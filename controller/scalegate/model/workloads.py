@@ -21,6 +21,7 @@ class PodSet:
     name: Name = "main"
     count: Count = 1
     shape: Annotated[SharedShape, at("template.spec")] = PodShape()
+    min_count: Annotated[Count | None, at("minCount")] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,11 @@ class Workload:
     def charged(self) -> bool:
         """Deactivation frees the quota at once, while the admission stays until the pods are gone."""
         return self.active and bool(self.reserved_in)
+
+    @property
+    def is_scale_up_probe(self) -> bool:
+        """With partial scale-up (Kueue 0.20), the slice that stays queued for what is not granted yet."""
+        return bool(self.replaces) and any(each.min_count is not None for each in self.pod_sets)
 
     @property
     def pending(self) -> bool:

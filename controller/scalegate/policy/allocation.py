@@ -14,7 +14,7 @@ from scalegate.policy.scope import Member
 from scalegate.policy.verdict import Verdict, complaint_about
 from scalegate.policy.waiting import WaitingWorkload, recorded_cost
 from scalegate.quota.assign import Ask, Shortage
-from scalegate.quota.cost import pod_cost
+from scalegate.quota.cost import costs_by_release, pod_cost
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,13 +87,14 @@ class Allocator:
         held = holding.count if holding else ungated
         checking = member.admitted is not None and bool(member.admitted.pending_checks)
         counts = {"held": held, "priority": workload.priority, "unchecked": checking * max(0, held - ungated)}
-        computed = pod_cost(self._view, workload.namespace, pod_set.shape)
         waiting = self._waiting.get(workload.uid)
         if waiting is None or waiting.request is None:
-            cost = recorded_cost(member, group) or (holding and holding.cost) or computed
-            more = (
-                Ask(name, pod_set.shape, cost, flavors=holding.flavors) if holding and not waiting else None
-            )
+            known = recorded_cost(member, group) or (holding and holding.cost)
+            cost = known or pod_cost(self._view, workload.namespace, pod_set.shape)
+            more = None
+            # After a partial admission the pods that are still missing come before one more.
+            if holding and not waiting and held >= min(pod_set.count, group.replicas * group.hosts):
+                more = Ask(name, pod_set.shape, cost, flavors=holding.flavors)
             return counts | {"granted": held, "asked": pod_set.count, "more": more}
 
         cost = waiting.request.asks[name].cost
@@ -111,7 +112,8 @@ class Allocator:
             "disagreed": waiting.disagreed and asked > held and _is_blamed(waiting, name),
             "shortages": waiting.shortages[name].shortages if name in waiting.shortages else (),
             "more": None if flavors is None else Ask(name, pod_set.shape, cost, flavors=flavors),
-            "odd_cost": _if_odd(cost, computed),
+            # Against the older rule, which we assume once no Workload shows otherwise.
+            "odd_cost": _if_odd(cost, costs_by_release(self._view, workload.namespace, pod_set.shape)[0]),
         }
 
     def _in_pods(self, member: Member, group: Group) -> dict[str, Any]:

@@ -106,6 +106,10 @@ def _read(
         return waiting
 
     before = _predecessor(view, workload)
+    if before and member and workload.is_scale_up_probe and waiting.verdict is Verdict.REFUSED:
+        # Kueue keeps a probe waiting on purpose. It stands for a refusal only while pods wait behind it.
+        held_back = any(pod.gated for pods in member.pods.values() for pod in pods)
+        waiting.verdict = Verdict.REFUSED if held_back else Verdict.UNDECIDED
     if workload.replaces and not before and not workload.eviction and waiting.verdict is Verdict.REFUSED:
         # Kueue refused only the growth over a slice that has since ended. It may judge the whole otherwise.
         waiting.verdict = Verdict.UNDECIDED

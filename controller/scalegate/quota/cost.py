@@ -14,16 +14,74 @@ _Pairs = tuple[tuple[str, int], ...]
 
 def pod_cost(view: View, namespace: str, shape: PodShape, *, as_pod: bool = False) -> Resources:
     """`as_pod` is for a template in pod mode, which passes the API server's defaulting before Kueue's."""
+    if as_pod:
+        return _in_namespace(view, namespace, shape, limits_first=True, as_pod=True)
+    older, newer = costs_by_release(view, namespace, shape)
+    return newer if newer != older and _charges_limits(view, namespace) else older
+
+
+def costs_by_release(view: View, namespace: str, shape: PodShape) -> tuple[Resources, Resources]:
+    """What Kueue charges for a template before 0.18.7 and 0.19.3, and since.
+
+    They differ where a container has a limit, no request, and a LimitRange's default request. The default
+    used to win. Now the limit does, as it always has in the pod itself.
+    """
+    older = _in_namespace(view, namespace, shape, limits_first=False)
+    if not view.limit_ranges_in[namespace]:
+        return older, older
+    return older, _in_namespace(view, namespace, shape, limits_first=True)
+
+
+def _charges_limits(view: View, namespace: str) -> bool:
+    """No object names Kueue's release, but its figures for the namespace's Workloads give it away.
+
+    With no sign we take the older, lower cost: Kueue then refuses the pods, and reports the real one.
+    """
+    if namespace not in view.charges_limits:
+        admitted: set[bool] = set()
+        refused: set[bool] = set()
+        for workload in view.workloads_in[namespace]:
+            fresh = workload.verdict is not None and workload.verdict.generation == workload.generation
+            for each in workload.pod_sets:
+                older, newer = costs_by_release(view, namespace, each.shape)
+                if holding := workload.holdings.get(each.name):
+                    admitted |= _is_newer(holding.cost, 1, older, newer)
+                elif fresh and each.count:
+                    refused |= _is_newer(workload.requested.get(each.name, {}), each.count, older, newer)
+        # An admission says how many pods it is for, and a refusal does not. Kueue is upgraded more often
+        # than rolled back, so one sign of the newer rule outweighs any number of the older.
+        view.charges_limits[namespace] = True in (admitted or refused)
+    return view.charges_limits[namespace]
+
+
+def _is_newer(charged: Mapping[str, int], count: int, older: Resources, newer: Resources) -> set[bool]:
+    """Empty if the charge fits neither cost, or both."""
+    differing = [name for name in newer if newer[name] != older.get(name)]
+    return {
+        is_newer
+        for is_newer, cost in ((False, older), (True, newer))
+        if differing and all(charged.get(name) == cost.get(name, 0) * count for name in differing)
+    }
+
+
+def _in_namespace(
+    view: View, namespace: str, shape: PodShape, *, limits_first: bool, as_pod: bool = False
+) -> Resources:
     ranges = sorted(view.limit_ranges_in[namespace], key=lambda each: each.name)
     limits = tuple(limit for each in ranges for limit in each.limits if limit.type == "Container")
     runtime = view.runtime_class_named.one(shape.runtime_class)
     overhead = shape.overhead or (runtime.overhead if runtime else ())
-    return _cost(shape, limits, overhead, view.config, as_pod)
+    return _cost(shape, limits, overhead, view.config, limits_first, as_pod)
 
 
 @lru_cache(maxsize=4096)
 def _cost(
-    shape: PodShape, limits: tuple[Limit, ...], overhead: _Pairs, config: KueueConfig | None, as_pod: bool
+    shape: PodShape,
+    limits: tuple[Limit, ...],
+    overhead: _Pairs,
+    config: KueueConfig | None,
+    limits_first: bool,
+    as_pod: bool,
 ) -> Resources:
     defaults: _Nanos = {}
     for limit in reversed(limits):
@@ -32,7 +90,7 @@ def _cost(
 
     def requests(container: Container) -> _Nanos:
         own_limits = dict(container.limits)
-        return (defaults | own_limits if as_pod else own_limits | defaults) | dict(container.requests)
+        return (defaults | own_limits if limits_first else own_limits | defaults) | dict(container.requests)
 
     total = over_containers(shape, requests)
 
