@@ -144,6 +144,10 @@ USERS = {
     ),
     "a password": ({"username": "a", "password": "b"}, {"authorization": ["Basic YTpi"]}),
     "a plugin": (plugin({"token": "p"}), bearer("p")),
+    "a beta plugin needs no mode": (
+        plugin({"token": "p"}, answers_in=f"{V1}beta1", apiVersion=f"{V1}beta1", interactiveMode=None),
+        bearer("p"),
+    ),
     "a token beats a plugin": (TOKEN | plugin({"token": "p"}), bearer("t")),
     "a certificate beats a plugin": (ALICE | plugin({"token": "p"}), {"certificate": ["alice"]}),
     "a password beats a plugin": (
@@ -191,7 +195,8 @@ REFUSED = {
     "a plugin prints nothing": ({"user": plugin({}, env=None)}, "printed no ExecCredential"),
     "a plugin of another version": ({"user": plugin(TOKEN, answers_in=f"{V1}beta1")}, "answered in"),
     "a plugin that needs a terminal": ({"user": plugin(TOKEN, interactiveMode="Always")}, "needs a terminal"),
-    "a plugin without a mode": ({"user": plugin(TOKEN, interactiveMode=None)}, "no interactiveMode"),
+    "a plugin without a mode": ({"user": plugin(TOKEN, interactiveMode=None)}, "an interactiveMode"),
+    "an outdated plugin": ({"user": plugin(TOKEN, apiVersion=f"{V1}alpha1")}, "has the apiVersion"),
     "a plugin and a provider": ({"user": plugin(TOKEN) | oidc()}, "both exec and auth-provider"),
     "a removed provider": (
         {"user": {"auth-provider": {"name": "gcp", "config": {"access-token": "secret"}}}},
@@ -273,6 +278,32 @@ def test_the_first_file_of_a_list_gives_an_entry_whole(write, folder, monkeypatc
     files = ["gone", "empty", "sub/first", "second", "third"]
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(["", *(f".kube/{name}" for name in files)]))
     assert agreed() == bearer("beside-the-first")
+
+
+def test_a_file_as_people_keep_it(folder, server):
+    (folder / "config").write_text(
+        f"""\
+current-context: 2026-01-05
+preferences: {{}}
+clusters:
+- {{name: c, cluster: {{server: "{server.url}/", certificate-authority: ca.crt}}}}
+contexts:
+- {{name: 2026-01-05, context: {{cluster: c, user: u}}}}
+- {{name: deleted, context: {{cluster: gone, user: gone}}}}
+users:
+- {{name: outdated, user: {{exec: {{apiVersion: {V1}alpha1, command: aws, env: null}}}}}}
+- {{name: base, user: &base {{token: t, as: viewer, as-uid: "1"}}}}
+- name: u
+  user:
+    as: admin
+    <<: *base
+    as-uid: "2"
+---
+""",
+        encoding="utf-8-sig",
+        newline="\r\n",
+    )
+    assert agreed() == bearer("t") | {"impersonate-user": ["viewer"], "impersonate-uid": ["2"]}
 
 
 def certificate_of(folder, name):

@@ -69,8 +69,10 @@ def _pool(login: Login) -> urllib3.PoolManager:
         pool: urllib3.PoolManager = RESTClientObject(login.configuration).pool_manager
     except (ImportError, urllib3.exceptions.HTTPError):
         raise UserError("cannot use the proxy of proxy-url or HTTPS_PROXY; name an HTTP proxy") from None
-    # The login's context holds the client certificate already.
+    # The login's context holds the certificates already. Only the handshake with a proxy needs the CA's file.
     pool.connection_pool_kw |= {"ssl_context": login.tls, "cert_file": None, "key_file": None}
+    if not login.proxy:
+        pool.connection_pool_kw["ca_certs"] = None
     return pool
 
 

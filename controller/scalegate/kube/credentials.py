@@ -17,6 +17,7 @@ from kubernetes.config.kube_config import FileOrData
 
 from scalegate.kube.kubeconfig import Cluster, Context, ExecPlugin, LoginError, read_context
 
+_PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 _TOKEN_FILE_SECONDS = 60  # the kubelet replaces a pod's token long before it expires
 _ID_TOKEN_MARGIN = 10  # kubectl renews an id-token this many seconds early
 
@@ -153,10 +154,13 @@ def _from_plugin(plugin: ExecPlugin, cluster: Cluster) -> Credentials:
 def _run(plugin: ExecPlugin, cluster: Cluster) -> bytes:
     """The plugin keeps our standard error, where it may ask the user to open a browser."""
     name = f"the exec plugin {plugin.command}"
-    if not plugin.interactive_mode and plugin.api_version.endswith("/v1"):
-        raise LoginError(f"{name} has no interactiveMode")
-    interactive = plugin.interactive_mode != "Never" and os.isatty(0)
-    if plugin.interactive_mode == "Always" and not interactive:
+    if plugin.api_version not in _PLUGIN_VERSIONS:
+        raise LoginError(f"{name} has the apiVersion {plugin.api_version!r}, not {_PLUGIN_VERSIONS[0]}")
+    mode = plugin.interactive_mode or ("IfAvailable" if plugin.api_version.endswith("beta1") else "")
+    if not plugin.command or mode not in ("Never", "IfAvailable", "Always"):
+        raise LoginError(f"{name} needs a command, and an interactiveMode of Never, IfAvailable or Always")
+    interactive = mode != "Never" and os.isatty(0)
+    if mode == "Always" and not interactive:
         raise LoginError(f"{name} needs a terminal")
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 import yaml
@@ -40,20 +40,20 @@ class _Section(pydantic.BaseModel, frozen=True, alias_generator=lambda name: nam
 
 
 class _Variable(_Section, frozen=True):
-    name: str
+    name: str = ""
     value: str = ""
 
 
 class ExecPlugin(_Section, frozen=True):
-    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"] = Field(
-        alias="apiVersion"
-    )
-    command: Annotated[str, Field(min_length=1), AfterValidator(_program)]
+    """Its values are checked when it runs: an outdated entry of another user must not stop this one."""
+
+    api_version: str = Field("", alias="apiVersion")
+    command: Annotated[str, AfterValidator(_program)] = ""
     args: list[str] = []
     env: list[_Variable] = []
     install_hint: str = Field("", alias="installHint")
     provide_cluster_info: bool = Field(False, alias="provideClusterInfo")
-    interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = Field("", alias="interactiveMode")
+    interactive_mode: str = Field("", alias="interactiveMode")
 
 
 class _AuthProvider(_Section, frozen=True):
@@ -87,7 +87,7 @@ class Cluster(_Section, frozen=True):
     server: str = ""
     certificate_authority: _File = ""
     certificate_authority_data: str = ""
-    insecure_skip_tls_verify: bool = False
+    insecure_skip_tls_verify: pydantic.StrictBool = False
     tls_server_name: str = ""
     proxy_url: str = ""
     extensions: list[_Extension] = []
@@ -127,7 +127,15 @@ class Context:
 
 
 class _Loader(yaml.SafeLoader):
-    """To kubectl, a name that looks like a date is text."""
+    """To kubectl, a name that looks like a date is text, and a `<<` overrides the keys above it."""
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        pairs = []
+        for pair in node.value:
+            single = yaml.MappingNode(node.tag, [pair])
+            super().flatten_mapping(single)
+            pairs += single.value
+        node.value = pairs
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
@@ -166,9 +174,9 @@ def _read(file: Path) -> _Config:
     try:
         # JSON may be indented with tabs, which PyYAML refuses.
         data = file.read_bytes()
-        value = yaml.load(data.replace(b"\t", b" ") if data.startswith(b"{") else data, _Loader)
-        config = _Config.model_validate(value or {}, context=file.absolute().parent)
-    except yaml.YAMLError as error:
+        documents = yaml.load_all(data.replace(b"\t", b" ") if data.startswith(b"{") else data, _Loader)
+        config = _Config.model_validate(next(documents, None) or {}, context=file.absolute().parent)
+    except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{file.name}:{mark.line + 1}" if mark else file.name
         raise LoginError(
