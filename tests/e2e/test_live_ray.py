@@ -54,7 +54,7 @@ def broken_zip():
     result = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(bundle.build_zip())) as good, zipfile.ZipFile(result, "w") as broken:
         for name in good.namelist():
-            broken.writestr(name, good.read(name) + (fault if name.endswith("/decision.py") else b""))
+            broken.writestr(name, good.read(name) + (fault if name.endswith("/caps.py") else b""))
     return result.getvalue()
 
 

@@ -5,13 +5,14 @@
     world.run(10)
     assert world.placed == {"reserved": 2, "spot": 2}
 
-Every TICK the callables in `world.actors` run in order: small models of KubeRay, Kueue, the kubelet and the
-controller. A test removes one to stop it, or puts in its own.
+Every TICK the callables in `world.actors` run in order: small models of KubeRay, Kueue, the scheduler, the
+kubelet and the controller. A test removes one to stop it, or puts in its own.
 """
 
 import copy
 import itertools
 import json
+import math
 from collections import Counter
 from types import SimpleNamespace
 
@@ -46,9 +47,14 @@ class HttpError(Exception):
 
 
 class World:
-    """`quota` counts pods by group, and other groups have no limit. `shape` is that of `scaleGate`."""
+    """`quota` counts pods by group, and other groups have no limit. `shape` is that of `scaleGate`.
 
-    def __init__(self, *groups, quota=None, elastic=True, shape="objects", options=None, **loop_options):
+    `nodes` and `resource_quota` limit in the same way the pods that get a node, and those that get made.
+    """
+
+    def __init__(
+        self, *groups, quota=None, elastic=True, shape="objects", options=None, tick=TICK, **loop_options
+    ):
         self.cluster = {
             "metadata": {
                 "name": NAME,
@@ -64,6 +70,8 @@ class World:
             },
         }
         self.quota = dict(quota or {})
+        self.nodes, self.resource_quota = {}, {}
+        self.stops_at_refused_pod = False  # as KubeRay 1.7 does, leaving all later groups as they are
         self.elastic = elastic
         self.shape = shape
         self.pods = {}
@@ -71,15 +79,16 @@ class World:
         self.deleted = []  # pods, as they were at their end
         self.requests = []  # (method, path) of the autoscaler
         self.before_patch = lambda payload: None  # may change the world, or raise HttpError
-        self.actors = [self.kuberay, self.kueue, self.kubelet, self.controller]
+        self.actors = [self.kuberay, self.kueue, self.scheduler, self.kubelet, self.controller]
         self.now = 0.0
         self.loops = self.failed_loops = 0
         self.gcs = Gcs(self)
         self._serial = itertools.count()
-        self._ticks = 0
+        self._tick, self._ticks = tick, 0
         self._loop_options = loop_options
         self._add_pod(HEAD, "", [])
         self.kuberay()
+        self.scheduler()
         self.kubelet()
         self.restart()
 
@@ -106,15 +115,15 @@ class World:
             self.update()
             self.loop.wait(interval)
 
-    def gate(self, name, allow, *, retry_in=60):
-        record = Gate(allow, QUOTA_EXCEEDED, self.time(), self.time() + retry_in)
+    def gate(self, name, allow, *, reason=QUOTA_EXCEEDED, retry_in=60, **more):
+        record = Gate(allow, reason, self.time(), self.time() + retry_in, **more)
         self.write_gates(self.gates | {name: record})
 
     def write_gates(self, gates):
         """Our annotation and our entries in the field, as the controller writes them."""
         self.annotate(names.GATES, format_gates(gates))
         for name in self.groups:
-            self.set_field(name, names.QUOTA_GATE, name in gates)
+            self.set_field(name, names.QUOTA_GATE, name in gates and gates[name].is_kueues)
 
     def set_field(self, name, gate, present=True):
         if self.shape:
@@ -150,6 +159,13 @@ class World:
         return {name: count for name in self.groups if (count := len(self.pods_of(name, held=True)))}
 
     @property
+    def unscheduled(self):
+        pods = [pod for pod in self.pods.values() if not pod["spec"]["schedulingGates"]]
+        return Counter(
+            pod["metadata"]["labels"]["ray.io/group"] for pod in pods if not pod["spec"]["nodeName"]
+        )
+
+    @property
     def ray(self):
         self.sync()
         return self.gcs.snapshot()
@@ -172,9 +188,9 @@ class World:
 
     def sleep(self, seconds):
         end = self.now + seconds
-        while (self._ticks + 1) * TICK <= end + 1e-9:
+        while (self._ticks + 1) * self._tick <= end + 1e-9:
             self._ticks += 1
-            self.now = self._ticks * TICK
+            self.now = self._ticks * self._tick
             for actor in list(self.actors):
                 actor()
         self.now = end
@@ -215,6 +231,10 @@ class World:
                 if pod["metadata"]["labels"][REPLICA] in replicas:
                     self.deleted.append(self.pods.pop(pod["metadata"]["name"]))
             for _ in range((desired_pods(spec) - len(self.pods_of(name))) // spec["numOfHosts"]):
+                if len(self.pods_of(name)) + spec["numOfHosts"] > self.resource_quota.get(name, math.inf):
+                    if self.stops_at_refused_pod:
+                        return
+                    break
                 replica = f"{name}-replica-{next(self._serial)}"
                 for _ in range(spec["numOfHosts"]):
                     self._add_pod(name, replica, [{"name": ELASTIC_GATE if self.elastic else POD_GATE}])
@@ -233,9 +253,16 @@ class World:
             if not self.elastic:
                 self.charged[name] = len(self.pods_of(name, held=False))
 
+    def scheduler(self):
+        for name in HEAD, *self.groups:
+            pods = self.pods_of(name, held=False)
+            waiting = [pod for pod in pods if not pod["spec"]["nodeName"]]
+            for pod in waiting[: max(0, self.nodes.get(name, len(pods)) - len(pods) + len(waiting))]:
+                pod["spec"]["nodeName"] = f"node-of-{pod['metadata']['name']}"
+
     def kubelet(self):
         for pod in self.pods.values():
-            if not pod["spec"]["schedulingGates"]:
+            if pod["spec"]["nodeName"]:
                 pod["status"]["phase"] = "Running"
 
     def controller(self):
@@ -263,6 +290,6 @@ class World:
                 "name": pod,
                 "labels": {"ray.io/node-type": kind, "ray.io/group": name, REPLICA: replica},
             },
-            "spec": {"schedulingGates": gates, "containers": [{"name": "ray"}]},
+            "spec": {"schedulingGates": gates, "nodeName": "", "containers": [{"name": "ray"}]},
             "status": {"phase": "Pending"},
         }

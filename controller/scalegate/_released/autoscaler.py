@@ -1,4 +1,5 @@
 MODULES = {
+    "autoscaler.decision": ["autoscaler.caps"],
     "autoscaler.lookout": ["autoscaler.gate_poller"],
     "autoscaler.seams.assembly": ["experiment.standin_autoscaler"],
     "autoscaler.seams.rationing": ["autoscaler.seams.launch_limit"],

@@ -1,16 +1,25 @@
 """Turns each loop's RayCluster and pods into the decision's records, with the little memory that takes."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from scalegate.autoscaler.caps import Group, Stage, Worker
 from scalegate.autoscaler.clock import Clock
-from scalegate.autoscaler.decision import Group, Stage, Worker
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.pods import ELASTIC_GATE, Pod, desired_pods, hosts, workers_to_delete
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json, annotations, worker_groups
-from scalegate.contract.gates import STALE_AFTER, Gate, gate_names, parse_gates
+from scalegate.contract.gates import (
+    ADMISSION_CHECK_FAILED,
+    NO_CAPACITY,
+    RESOURCE_QUOTA_EXCEEDED,
+    STALE_AFTER,
+    Gate,
+    gate_names,
+    parse_gates,
+)
 from scalegate.contract.priorities import field_priorities, parse_priorities
 
 # Every pod is held for a moment. After this long it is not about to be admitted.
@@ -18,10 +27,12 @@ OVERDUE_AFTER = 10.0
 # Our gate without a record has no retryAt, so it gets the life of a new gate that nobody renews.
 UNRECORDED_FOR = 60.0 + STALE_AFTER
 
+_OTHER_CAUSES = frozenset({NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED, ADMISSION_CHECK_FAILED})
+
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """A worker as Ray sees it: one with a held pod is STARTING."""
+    """A worker as Ray sees it: one whose pod is held or has no node is STARTING."""
 
     id: str
     group: str
@@ -35,6 +46,7 @@ class Observation:
     priorities: Mapping[str, int]
     elastic: bool
     shrunk: bool
+    unscheduled_since: float | None = None  # when a group last began to wait for nodes, with no gate for that
 
 
 class Observer:
@@ -43,49 +55,78 @@ class Observer:
         self._warnings = warnings
         self._held_since: dict[str, float] = {}
         self._unrecorded_since: dict[str, float] = {}
+        self._unscheduled_since: dict[str, float] = {}
+        self._check_retried_at: dict[str, float] = {}
         self._charged: dict[str, int] | None = None
 
     def observe(self, cluster: Json, pods: Mapping[str, Pod], instances: Iterable[Instance]) -> Observation:
         now = self._clock.monotonic()
         self._held_since = {name: self._held_since.get(name, now) for name, pod in pods.items() if pod.gates}
         overdue = {name for name, since in self._held_since.items() if now - since >= OVERDUE_AFTER}
-        allowances = self._allowances(cluster, {pods[name].group for name in overdue})
+        records = self._records(cluster)
+        allowances = self._allowances(cluster, records, {pods[name].group for name in overdue})
+        standing = {name: gate for name, gate in records.items() if not gate.is_stale(self._clock.time())}
+        other_cause = {name for name, gate in standing.items() if _OTHER_CAUSES.intersection(gate.reasons)}
+        rejected = self._rejected(pods, standing, now)
 
         workers: dict[str, list[Worker]] = defaultdict(list)
         for each in sorted(instances, key=lambda each: _kueues_order(each, pods)):
             pod = pods.get(each.pod)
-            stage = Stage.HELD if pod and pod.gates and each.stage is Stage.STARTING else each.stage
+            stage = _stage(each, pod, each.group in other_cause)
+            replica = pod.replica if pod else ""
             workers[each.group].append(
-                Worker(each.id, stage, pod.replica if pod else "", each.pod in overdue)
+                Worker(each.id, stage, replica, each.pod in overdue, each.pod in rejected)
             )
         groups = tuple(
             Group(
-                name=group["groupName"],
-                workers=tuple(workers[group["groupName"]]),
-                allow=allowances.get(group["groupName"]),
+                name=name,
+                workers=tuple(workers[name]),
+                allow=allowances.get(name),
                 min_replicas=group.get("minReplicas") or 0,
                 hosts=hosts(group),
+                other_cause=name in other_cause,
+                probe=name in other_cause and standing[name].probe and not _has_foreign_gate(group),
             )
-            for group in worker_groups(cluster)
+            for name, group in ((group["groupName"], group) for group in worker_groups(cluster))
         )
-        elastic = any(ELASTIC_GATE in pods[name].gates for name in self._held_since)
+        unscheduled = {pod.group for pod in pods.values() if not (pod.gates or pod.has_node)} - other_cause
+        self._unscheduled_since = {name: self._unscheduled_since.get(name, now) for name in unscheduled}
         return Observation(
-            groups, self._priorities(cluster), elastic, self._shrunk(cluster, pods, allowances)
+            groups,
+            self._priorities(cluster),
+            elastic=any(ELASTIC_GATE in pods[name].gates for name in self._held_since),
+            shrunk=self._shrunk(cluster, pods, allowances),
+            unscheduled_since=max(self._unscheduled_since.values(), default=None),
         )
 
-    def _allowances(self, cluster: Json, refused: set[str]) -> dict[str, int]:
+    def _rejected(self, pods: Mapping[str, Pod], gates: Mapping[str, Gate], now: float) -> set[str]:
+        """The pods that were held before the retry of an admission check began.
+
+        The controller retries only when no check of the group is pending, and Kueue leaves such pods gated.
+        """
+        self._check_retried_at = {
+            name: self._check_retried_at.get(name, now)
+            for name, gate in gates.items()
+            if gate.probe and ADMISSION_CHECK_FAILED in gate.reasons
+        }
+        return {
+            name
+            for name, since in self._held_since.items()
+            if since <= self._check_retried_at.get(pods[name].group, -math.inf)
+        }
+
+    def _allowances(self, cluster: Json, records: Mapping[str, Gate], refused: set[str]) -> dict[str, int]:
         """By gated group."""
-        records = self._records(cluster)
         now = self._clock.monotonic()
         allowances, unrecorded = {}, {}
         for group in worker_groups(cluster):
-            name, gates = group["groupName"], set(gate_names(group))
-            if gates - {names.QUOTA_GATE}:
+            name = group["groupName"]
+            if _has_foreign_gate(group):
                 allowances[name] = 0
             elif name in records:
                 if not records[name].is_stale(self._clock.time()):
                     allowances[name] = records[name].allow
-            elif gates:
+            elif gate_names(group):
                 # Pods that stay held prove the gate right, whoever wrote it.
                 unrecorded[name] = now if name in refused else self._unrecorded_since.get(name, now)
                 if now - unrecorded[name] <= UNRECORDED_FOR:
@@ -132,6 +173,18 @@ class Observer:
             name: max(before.get(name, 0), min(admitted[name], desired[name])) for name in groups
         }
         return any(desired[name] < self._charged[name] for name in groups)
+
+
+def _has_foreign_gate(group: Json) -> bool:
+    return any(name != names.QUOTA_GATE for name in gate_names(group))
+
+
+def _stage(instance: Instance, pod: Pod | None, other_cause: bool) -> Stage:
+    if pod is None or instance.stage is not Stage.STARTING:
+        return instance.stage
+    if pod.gates:
+        return Stage.HELD
+    return Stage.UNSCHEDULED if other_cause and not pod.has_node else Stage.STARTING
 
 
 def _kueues_order(instance: Instance, pods: Mapping[str, Pod]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """What fallback needs to know of a cluster's worker pods."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ class Pod:
     replica: str
     gates: tuple[str, ...]  # scheduling gates
     created: str
+    has_node: bool = False
 
 
 def pods_path(cluster_name: str) -> str:
@@ -34,6 +36,7 @@ def worker_pods(pod_list: Json) -> dict[str, Pod]:
                 replica=labels.get("ray.io/worker-group-replica-name") or labels.get("replicaIndex", ""),
                 gates=tuple(gate["name"] for gate in dig(item, "spec", "schedulingGates") or []),
                 created=metadata.get("creationTimestamp") or "",
+                has_node=bool(dig(item, "spec", "nodeName")) or dig(item, "status", "phase") == "Running",
             )
     return pods
 
@@ -50,3 +53,11 @@ def desired_pods(group: Json) -> int:
 
 def workers_to_delete(group: Json) -> list[str]:
     return dig(group, "scaleStrategy", "workersToDelete") or []
+
+
+def replicas_within(group: Json, pods: Mapping[str, Pod], limit: int) -> int:
+    """The `replicas` that cover every pod of a group that stays, and ask for no new pod above `limit`."""
+    leaving = set(workers_to_delete(group))
+    staying = sum(pod.group == group["groupName"] and name not in leaving for name, pod in pods.items())
+    replicas: int = max(min(group.get("replicas") or 0, limit), staying // hosts(group))
+    return min(replicas, int(group.get("maxReplicas", replicas)))

@@ -2,11 +2,15 @@
 
 import random
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
-from scalegate.autoscaler.decision import Group, Need, Stage, Worker, cap, withdrawals
+from scalegate.autoscaler.caps import Group, Stage, Worker, cap
+from scalegate.autoscaler.decision import Need, withdrawals
 
-STAGES = dict(zip("qrhsidb", Stage, strict=True))  # queued requested held starting idle draining busy
+# queued requested held unscheduled starting idle draining busy
+STAGES = dict(zip("qrhusidb", Stage, strict=True))
 
 
 def group(replicas, allow=None, name="a", overdue=False, **fields):
@@ -36,6 +40,17 @@ CAPS = {
     "a half with work counts, but not its held host": (group("bb bh", 1, hosts=2), 2, 3, "a3"),
     "a half with work and room for the rest": (group("bh", 1, hosts=2), 1, 2, ""),
     "a pod still to come joins its replica": (group("hh hr", 1, hosts=2), 1, 2, "a2 a3"),
+    "pods without a node are surplus": (group("b s u u", 1, other_cause=True), 2, 2, "a2 a3"),
+    "unless they are allowed": (group("b u u", 2, other_cause=True), 2, 2, "a2"),
+    "no demand counts on the probe": (group("b u", 1, other_cause=True, probe=True), 1, 1, "a1"),
+    "nor takes its place": (group("b", 1, other_cause=True, probe=True), 1, 1, ""),
+    "nor on minReplicas without nodes": (group("u u", 0, other_cause=True, min_replicas=2), 2, 0, "a0 a1"),
+    "a half with a node counts, but not its other host": (
+        group("iu", 0, other_cause=True, hosts=2),
+        1,
+        1,
+        "a1",
+    ),
 }
 
 
@@ -94,12 +109,35 @@ WITHDRAWALS = {
     "a running half is drained first": ([group("ih", 0, hosts=2)], need(), "a0", "a0"),
     "and waited for": ([group("dh", 0, hosts=2)], need(), "", ""),
     "a half with work stays": ([group("bh", 0, hosts=2)], need(launches=True), "", ""),
+    "no node, and another group takes it": (
+        [group("s u", 0, other_cause=True)],
+        need(launches=True),
+        "a1",
+        "a1",
+    ),
+    "no node holds up no slice": ([group("u", 0, other_cause=True)], need(launches=True, a=1), "", ""),
+    "nor does it wait for one": (
+        [group("u", 1, other_cause=True), group("h", 0, "b")],
+        need("a0", b=1),
+        "",
+        "",
+    ),
+    "a half with a node stays": ([group("su uu", 0, other_cause=True, hosts=2)], need(), "a2 a3", "a2 a3"),
+    "no pod, no place to keep": ([group("b r r", 1, other_cause=True)], need(a=2), "a1 a2", "a1 a2"),
+    "but minReplicas stay": ([group("r r", 0, other_cause=True, min_replicas=1)], need(), "a1", "a1"),
+    "the probe stays": ([group("u u", 0, other_cause=True, probe=True)], need(launches=True), "a1", "a1"),
+    "unless its slice holds up demand": (
+        [group("h", 0, other_cause=True, probe=True)],
+        need(launches=True),
+        "a0",
+        "",
+    ),
 }
 
 
 def ended(groups, wanted, **facts):
     found = withdrawals([cap(each) for each in groups], wanted, **facts)
-    return " ".join(sorted(worker.id for each in found for worker in each.now))
+    return " ".join(sorted(worker.id for each in found for worker in each.now + each.podless))
 
 
 @pytest.mark.parametrize(("groups", "wanted", "elastic", "pods"), WITHDRAWALS.values(), ids=list(WITHDRAWALS))
@@ -131,3 +169,20 @@ def test_no_input_costs_an_admitted_replica_or_work():
             assert Stage.REQUESTED not in {worker.stage for worker in each.now}
         assert capped.max_workers is None or capped.max_workers >= len(given.workers) - len(capped.hidden)
     assert seen > 1000
+
+
+@hypothesis.settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@hypothesis.given(
+    st.data(), st.integers(1, 3), st.integers(0, 3), st.integers(0, 3), st.booleans(), st.booleans()
+)
+def test_under_the_other_causes_no_replica_with_a_node_goes(data, hosts, allow, least, probe, elastic):
+    replicas = data.draw(st.lists(st.text("qrhuuusidb", min_size=hosts, max_size=hosts), max_size=6))
+    made = group(" ".join(replicas), allow, hosts=hosts, min_replicas=least, other_cause=True, probe=probe)
+    wanted = need(launches=data.draw(st.booleans()), a=data.draw(st.integers(0, 4)))
+    capped = cap(made)
+    found = withdrawals([capped], wanted, elastic=elastic, shrunk=False)
+    assert all(worker.stage <= Stage.UNSCHEDULED for each in found for worker in each.replica.workers)
+    assert len({each.replica for each in found}) == len(found)
+    before = len(capped.settled + capped.pending + capped.surplus)
+    assert before - len(found) >= min(before, least)
+    assert capped.max_workers >= len(made.workers) - len(capped.hidden)

@@ -214,7 +214,7 @@ class TestRequests:
 class TestFaults:
     def test_a_fault_in_the_decision_means_stock_ray_and_one_warning(self, monkeypatch, warnings):
         with monkeypatch.context() as patched:
-            patched.setattr(decision, "cap", fail)
+            patched.setattr("scalegate.autoscaler.seams.scheduler.cap", fail)
             world = two_groups(2)
             world.run(15)
         assert (world.ray.pending, world.failed_loops) == (0, 0)

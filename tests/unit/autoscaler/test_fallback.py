@@ -189,7 +189,7 @@ def test_min_replicas_stay_queued(make, elastic):
 @pytest.mark.parametrize("started", [True, False], ids=["running", "slow to start"])
 def test_a_gate_never_stops_an_admitted_pod(make, elastic, started):
     world = make(RESERVED, SPOT, quota={"reserved": 3}, elastic=elastic)
-    world.actors = [world.kuberay, world.kueue] + [world.kubelet] * started
+    world.actors = [world.kuberay, world.kueue, world.scheduler] + [world.kubelet] * started
     world.gcs.set_actors(3)
     world.run(10)
     admitted = world.pods_of("reserved")

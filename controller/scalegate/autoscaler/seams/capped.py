@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from scalegate.autoscaler.decision import Cap, Need, Stage
+from scalegate.autoscaler.caps import Cap, Group, Stage, cap
+from scalegate.autoscaler.decision import Need
 from scalegate.autoscaler.seams.placement import CONSTRAINT, DEMAND, Ghost, Placement, place
 from scalegate.autoscaler.seams.versions import replace_present
 
@@ -47,6 +48,19 @@ def schedule_capped(
         waiting=_waiting(whole),
         gang_waits=_groups_used(whole) if gang_waits else frozenset(),
     )
+
+
+def would_launch(
+    scheduler: Any, request: Any, caps: Sequence[Cap], priorities: Mapping[str, int], group: Group
+) -> bool:
+    """Whether Ray would launch a node in `group` if it had no gate, and the others had theirs."""
+    if not (
+        request.resource_requests or request.gang_resource_requests or request.cluster_resource_constraints
+    ):
+        return False
+    opened = [cap(replace(group, allow=None)) if each.group is group else each for each in caps]
+    reply, _ = schedule_capped(scheduler, request, opened, priorities)
+    return any(each.instance_type == group.name for each in reply.to_launch)
 
 
 def _capped_request(

@@ -10,6 +10,7 @@ from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.observer import Observer
 from scalegate.autoscaler.seams import launch_limit, placement
+from scalegate.autoscaler.seams.instances import fail_launches
 from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
 from scalegate.autoscaler.seams.scheduler import FallbackScheduler
@@ -30,6 +31,7 @@ class FallbackHooks:
         )
         observer = Observer(clock, warnings)
         self._scheduler = FallbackScheduler(autoscaler._scheduler, self._provider, observer, poller, warnings)
+        self._instance_manager = autoscaler._instance_manager
         placement.install()
         launch_limit.install()
         self._provider.install()
@@ -41,4 +43,9 @@ class FallbackHooks:
 
     def end_loop(self) -> None:
         launch_limit.hosts.set(None)
-        self._provider.flush()
+        launch_limit.exempt.set(frozenset())
+        podless, self._scheduler.podless = self._scheduler.podless, set()
+        try:
+            fail_launches(self._instance_manager, podless)
+        finally:
+            self._provider.flush()

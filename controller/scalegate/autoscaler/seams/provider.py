@@ -13,7 +13,7 @@ from scalegate.autoscaler.api import ProviderApi
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.gate_poller import GatePoller
-from scalegate.autoscaler.pods import hosts, pods_path, worker_pods, workers_to_delete
+from scalegate.autoscaler.pods import Pod, hosts, pods_path, replicas_within, worker_pods, workers_to_delete
 from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.contract.fields import Json, worker_groups
 
@@ -36,7 +36,9 @@ class WithdrawingProvider:
         self._poller = poller
         self._clock = clock
         self._warnings = warnings
-        self._withdrawn: set[frozenset[str]] = set()  # the pods of each replica, until they are gone
+        # The pods of each replica, as they were at its withdrawal, until they are gone.
+        self._withdrawn: dict[frozenset[str], list[Pod]] = {}
+        self._limits: Mapping[str, int] = {}
         self._deferred: list[str] | None = None  # pods to delete, in a loop that withdraws
 
     def install(self) -> None:
@@ -47,11 +49,18 @@ class WithdrawingProvider:
         stock._initialize_scale_request = self._plan_with_withdrawals
 
     def withdrawing(self, replicas: Iterable[Sequence[str]]) -> None:
-        if pods := {frozenset(replica) for replica in replicas}:
-            self._withdrawn |= pods
+        if named := [frozenset(replica) for replica in replicas]:
+            pods = worker_pods(self.api.pod_list)
+            for replica in named:
+                self._withdrawn.setdefault(replica, [pods[name] for name in replica if name in pods])
             self._deferred = []
 
+    def limit_replicas(self, limits: Mapping[str, int]) -> None:
+        """In this loop, these groups ask for no pod that they do not have above this many replicas."""
+        self._limits = limits
+
     def launch(self, shape: Mapping[str, int], request_id: str) -> None:
+        self._correct_replicas()
         self._await_deletions()
         self._launch(shape=shape, request_id=request_id)
         if self._deferred:
@@ -77,7 +86,8 @@ class WithdrawingProvider:
 
     def flush(self) -> None:
         """Ends the loop, with the deletions that no launch has taken along."""
-        ids, self._deferred = self._deferred, None
+        self._correct_replicas()
+        ids, self._deferred, self._limits = self._deferred, None, {}
         if ids:
             self.terminate(ids, str(uuid.uuid4()))
 
@@ -92,11 +102,13 @@ class WithdrawingProvider:
             self._take_back(spared)
             self.spared_in = {each.node_type for name, each in instances.items() if name in spared}
             instances = {name: each for name, each in instances.items() if name not in spared}
-            self._withdrawn = {replica for replica in self._withdrawn if replica & instances.keys()}
+            self._withdrawn = {
+                names: pods for names, pods in self._withdrawn.items() if names & instances.keys()
+            }
         return instances
 
     def _overtaken(self) -> set[str]:
-        """The withdrawn pods of replicas that Kueue has admitted since, or that have a host running Ray."""
+        """The withdrawn pods of replicas that have since been admitted, got a node or started Ray."""
         spared: set[str] = set()
         if not self._withdrawn:
             return spared
@@ -106,8 +118,10 @@ class WithdrawingProvider:
             # KubeRay deletes all hosts of a replica when one is named.
             shared = {pods[name].replica for name in live} - {""}
             live |= {name for name, pod in pods.items() if pod.replica in shared}
-            for replica in self._withdrawn:
-                if replica <= pods.keys() and (replica & live or not any(pods[n].gates for n in replica)):
+            for replica, before in self._withdrawn.items():
+                if replica <= pods.keys() and (
+                    replica & live or _advanced(before, [pods[n] for n in replica])
+                ):
                     spared |= replica
         return spared
 
@@ -127,7 +141,33 @@ class WithdrawingProvider:
         if operations:
             self.api.patch(f"rayclusters/{self._name}", operations)
             names = ", ".join(sorted(pods))
-            log.info("scalegate: keeping %s, admitted or started before KubeRay had deleted them", names)
+            log.info(
+                "scalegate: keeping %s, admitted, scheduled or started before KubeRay had deleted them", names
+            )
+
+    def _correct_replicas(self) -> None:
+        """Ray lowers `replicas` only by naming a pod, and its requests can wait for ever behind this one.
+
+        They wait for KubeRay's deletions, and KubeRay 1.7 serves no group after one whose pod it cannot make.
+        """
+        if not self._limits:
+            return
+        with self._warnings.contained("correcting the replicas of a gated group"):
+            pods = worker_pods(self.api.pod_list)
+            operations: list[Json] = []
+            for index, group in enumerate(worker_groups(self.api.cluster)):
+                if (name := group["groupName"]) not in self._limits or group.get("suspend"):
+                    continue
+                if (replicas := replicas_within(group, pods, self._limits[name])) != group.get("replicas"):
+                    log.info(
+                        "scalegate: setting the replicas of %s to %d, by its gate and its pods",
+                        name,
+                        replicas,
+                    )
+                    path = f"/spec/workerGroupSpecs/{index}/replicas"
+                    operations.append({"op": "add", "path": path, "value": replicas})
+            if operations:
+                self.api.patch(f"rayclusters/{self._name}", operations)
 
     def _listed(self) -> set[str]:
         return {name for group in worker_groups(self.api.cluster) for name in workers_to_delete(group)}
@@ -143,3 +183,8 @@ class WithdrawingProvider:
                     return
                 self._clock.sleep(delay)
                 self.api.get(pods_path(self._name))
+
+
+def _advanced(before: Sequence[Pod], now: Sequence[Pod]) -> bool:
+    admitted = any(pod.gates for pod in before) and not any(pod.gates for pod in now)
+    return admitted or sum(pod.has_node for pod in now) > sum(pod.has_node for pod in before)

@@ -1,10 +1,10 @@
 """The scheduler that Ray's reconciler calls in place of its own."""
 
 import logging
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ray.autoscaler.v2.scheduler import ResourceDemandScheduler
@@ -13,13 +13,16 @@ from ray.core.generated.instance_manager_pb2 import Instance as RayInstance
 from ray.core.generated.instance_manager_pb2 import TerminationRequest
 
 from scalegate.autoscaler import decision
-from scalegate.autoscaler.decision import Cap, Group, Stage, Withdrawal
+from scalegate.autoscaler.caps import Cap, Group, Stage, cap
+from scalegate.autoscaler.decision import Withdrawal
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.gate_poller import GatePoller
-from scalegate.autoscaler.observer import Instance, Observer
+from scalegate.autoscaler.observer import Observation, Observer
 from scalegate.autoscaler.pods import Pod, worker_pods
+from scalegate.autoscaler.probes import Probes
 from scalegate.autoscaler.seams import launch_limit
-from scalegate.autoscaler.seams.capped import schedule_capped
+from scalegate.autoscaler.seams.capped import schedule_capped, would_launch
+from scalegate.autoscaler.seams.instances import instances_in, one_replica, termination
 from scalegate.autoscaler.seams.placement import place
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
 from scalegate.contract import names
@@ -27,16 +30,6 @@ from scalegate.contract.fields import is_ignored
 from scalegate.contract.status import ACTIVE
 
 log = logging.getLogger(__name__)
-
-# From every other status an instance is on its way out.
-_STAGES = {
-    RayInstance.QUEUED: Stage.QUEUED,
-    RayInstance.REQUESTED: Stage.REQUESTED,
-    RayInstance.ALLOCATED: Stage.STARTING,
-    RayInstance.RAY_INSTALLING: Stage.STARTING,
-    RayInstance.RAY_RUNNING: Stage.BUSY,
-    RayInstance.RAY_STOP_REQUESTED: Stage.DRAINING,
-}
 
 
 class FallbackScheduler:
@@ -55,7 +48,9 @@ class FallbackScheduler:
         self._observer = observer
         self._poller = poller
         self._warnings = warnings
+        self._probes = Probes()
         self.state = ACTIVE
+        self.podless: set[str] = set()  # the instances to fail at the end of this loop
 
     def schedule(self, request: Any) -> Any:
         try:
@@ -73,38 +68,58 @@ class FallbackScheduler:
     def _schedule(self, request: Any) -> Any:
         api = self._provider.api
         pods = worker_pods(api.pod_list)
-        seen = self._observer.observe(api.cluster, pods, _instances(request))
-        caps = [decision.cap(group) for group in seen.groups]
-        withdrawn = []
-        if any(group.allow is not None or any(one.overdue for one in group.workers) for group in seen.groups):
-            reply, need = schedule_capped(self._quiet, request, caps, seen.priorities)
-            withdrawn = decision.withdrawals(caps, need, elastic=seen.elastic, shrunk=seen.shrunk)
-        else:
-            reply = place(self._quiet, request, seen.priorities, {}).reply
-        _keep_replicas_whole(reply, request, caps)
+        seen = self._observer.observe(api.cluster, pods, instances_in(request))
+        caps = [cap(group) for group in seen.groups]
+        reply, withdrawn = self._decide(request, seen, caps)
         # Ray does not see spared pods in this loop, and would ask for them a second time.
         reply.to_launch = [
             each for each in reply.to_launch if each.instance_type not in self._provider.spared_in
         ]
 
         by_id = {each.im_instance.instance_id: each.im_instance for each in request.current_instances}
-        ended = [
-            _termination(by_id[one.id], one.stage, each.reason) for each in withdrawn for one in each.now
-        ]
-        self._poller.planned(api.cluster, caps, withdrawn, seen.elastic)
+        ended = [termination(by_id[one.id], one.stage, each.reason) for each in withdrawn for one in each.now]
+        self._poller.planned(api.cluster, caps, withdrawn, seen.elastic, seen.unscheduled_since)
         self._announce(reply, withdrawn)
         self._provider.withdrawing(
             [by_id[one.id].cloud_instance_id for one in each.now]
             for each in withdrawn
-            if any(one.stage is Stage.HELD for one in each.now)
+            if any(one.stage in (Stage.HELD, Stage.UNSCHEDULED) for one in each.now)
         )
         self._provider.withdrawing([name] for name in _timed_out_beside_work(request, pods, seen.groups))
         launch_limit.hosts.set({group.name: group.hosts for group in seen.groups})
+        limits = {
+            group.name: max((group.allow or 0) + group.probe, group.min_replicas)
+            for group in seen.groups
+            if group.other_cause
+        }
+        launch_limit.exempt.set(frozenset(limits))
+        self._provider.limit_replicas(limits)
+        self.podless = {one.id for each in withdrawn for one in each.podless}
         return replace(reply, to_terminate=[*reply.to_terminate, *ended])
+
+    def _decide(self, request: Any, seen: Observation, caps: Sequence[Cap]) -> tuple[Any, list[Withdrawal]]:
+        """Ray's reply under the caps, and the replicas to withdraw."""
+        if all(
+            group.allow is None and not any(one.overdue for one in group.workers) for group in seen.groups
+        ):
+            reply = place(self._quiet, request, seen.priorities, {}).reply
+            _keep_replicas_whole(reply, request, caps)
+            self._probes = Probes()
+            return reply, []
+        reply, need = schedule_capped(self._quiet, request, caps, seen.priorities)
+        _keep_replicas_whole(reply, request, caps)
+        preferred = partial(would_launch, self._quiet, request, caps, seen.priorities)
+        probes = self._probes.due(caps, preferred, decision.growing(caps, need))
+        for group in probes:
+            log.info("scalegate: trying one replica of %s, to learn whether its gate can end", group.name)
+            reply.to_launch.append(one_replica(group))
+        return reply, decision.withdrawals(
+            caps, need, elastic=seen.elastic, shrunk=seen.shrunk, probing=bool(probes)
+        )
 
     def _announce(self, reply: Any, withdrawn: Sequence[Withdrawal]) -> None:
         for (group, reason), count in Counter(
-            (one.group, one.reason) for one in withdrawn if one.now
+            (one.group, one.reason) for one in withdrawn if one.now or one.podless
         ).items():
             log.info("scalegate: withdrawing %d replica(s) of %s: %s", count, group, reason)
         if self._events is not None:
@@ -152,27 +167,3 @@ def _timed_out_beside_work(request: Any, pods: Mapping[str, Pod], groups: Sequen
         pod = pods.get(record.cloud_instance_id)
         if record.status == RayInstance.ALLOCATION_TIMEOUT and pod and pod.replica in busy:
             yield record.cloud_instance_id
-
-
-def _instances(request: Any) -> Iterator[Instance]:
-    for each in request.current_instances:
-        record = each.im_instance
-        stage = _STAGES.get(record.status)
-        if stage is Stage.BUSY and each.ray_node is not None and each.ray_node.status == NodeStatus.IDLE:
-            stage = Stage.IDLE
-        if stage is not None:
-            yield Instance(record.instance_id, record.instance_type, stage, record.cloud_instance_id)
-
-
-def _termination(record: Any, stage: Stage, reason: str) -> Any:
-    causes = TerminationRequest.Cause
-    return TerminationRequest(
-        id=str(uuid.uuid4()),
-        instance_id=record.instance_id,
-        instance_type=record.instance_type,
-        instance_status=record.status,
-        ray_node_id=record.node_id,
-        # Only for IDLE does Ray ask the node, which refuses if it has work.
-        cause=causes.IDLE if stage is Stage.IDLE else causes.MAX_NUM_NODE_PER_TYPE,
-        details=f"withdrawn by scalegate: {reason}",
-    )
