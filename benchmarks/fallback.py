@@ -12,6 +12,7 @@ from scalegate.manifests.shipping import bundle
 from scalegate.sandbox.history import History
 from scalegate.sandbox.names import PENDING
 from scalegate.sandbox.reader import is_gated
+from scalegate.sandbox.scene import QUOTAS
 from tests.support.scene import Group
 
 TRIALS = 3
@@ -38,7 +39,7 @@ def measure(run):
         theirs = in_parallel(lambda n: _fall_back(stock[n], drivers[n], delay=1.7 * n), trials)
     with contextlib.ExitStack() as stack:
         scenes = [stack.enter_context(run.scene()) for _ in trials]
-        drivers = in_parallel(_start_extended, scenes)
+        drivers = in_parallel(start_extended, scenes)
         for scene in scenes:
             stack.enter_context(run.controller(scene)).start()
         ours = list(map(_fall_back, scenes, drivers))
@@ -61,8 +62,8 @@ def _start_stock(scene):
     return _connect(scene)
 
 
-def _start_extended(scene):
-    scene.queue()
+def start_extended(scene, quotas=QUOTAS):
+    scene.queue(quotas)
     scene.apply(bundle.config_map())
     scene.start(objects.enable(scene.ray_cluster(*GROUPS, real=True)))
     return _connect(scene)

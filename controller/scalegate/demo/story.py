@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.contract.gates import Gate, parse_gates
+from scalegate.contract.priorities import field_priorities
 from scalegate.demo.driver import Driver
 from scalegate.demo.stage import Stage
 from scalegate.kube.kinds import RAY_CLUSTER
@@ -45,10 +46,9 @@ class Story:
         self._stage.narrator.chapter("1. A job wants more workers than its preferred group has quota for")
         self._scene.queue({"reserved": 2, "spot": 8})
         self._say("you", "Give Kueue quota for 2 reserved and 8 spot workers.")
-        # Without the builder's annotation, so that `enable` has to save the priorities.
-        manifest = self._scene.ray_cluster(
-            name=TRAIN, mode=self._mode, real=True, annotations={names.PRIORITIES: None}
-        )
+        manifest = self._scene.ray_cluster(name=TRAIN, mode=self._mode, real=True)
+        if field_priorities(manifest):  # from Ray 2.56 on, and then `enable` has to save them
+            del manifest["metadata"]["annotations"][names.PRIORITIES]
         self._say(
             "you",
             f"Start RayCluster {TRAIN}, which prefers reserved to spot.",
