@@ -14,6 +14,7 @@ MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "prometheus
 EVERYTHING = {
     **MONITORING,
     "idleActions": {"enabled": True},
+    "injection": {"enabled": True, "certManager": {"enabled": True}},
     "scope": {"namespaces": ["a", "123"], "selector": "team in (x, y),!b"},
     "extension": {"namespaces": ["a", "123"]},
     "kueueConfig": "kind: Configuration\nresources:\n  excludeResourcePrefixes: ['a.io/{{ x }}']\n",
@@ -41,8 +42,12 @@ def test_an_edit_of_the_chart_is_noticed_and_carried_over(tmp_path):
 
 @pytest.mark.parametrize(
     ("components", "values"),
-    [([], {}), (["idle-actions", "monitoring"], {**MONITORING, "idleActions": {"enabled": True}})],
-    ids=["default", "components"],
+    [
+        ([], {}),
+        (["idle-actions", "monitoring"], {**MONITORING, "idleActions": {"enabled": True}}),
+        (["injection"], {"injection": {"enabled": True}}),
+    ],
+    ids=["default", "components", "injection"],
 )
 def test_kustomize_installs_what_the_chart_does(tmp_path, components, values):
     def by_name(objects):
@@ -110,7 +115,7 @@ def test_a_dry_run_shares_nothing_with_a_real_install_and_releases_nothing():
 
 def test_the_longest_release_name_gives_valid_names():
     objects = render(EVERYTHING, name="x" * 53, hooks=True)
-    assert all(len(only(objects, kind)["metadata"]["name"]) <= 63 for kind in ("Job", "Service"))
+    assert all(len(obj["metadata"]["name"]) <= 63 for obj in objects if obj["kind"] in ("Job", "Service"))
 
 
 BAD_VALUES = {

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import ssl
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
@@ -13,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from scalegate.contract.times import format_time
 from scalegate.errors import UserError
 from scalegate.kube.client import ApiError, Client
+from scalegate.kube.credentials import file_holding
 from scalegate.model.parsing import parse
 from scalegate.model.view import View
 from scalegate.operator.admission.certificates import KeyPair
@@ -126,12 +126,9 @@ class Webhook:
     def _serve(self, pair: KeyPair) -> None:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            with tempfile.NamedTemporaryFile(buffering=0) as file:  # Python loads a key only from a file
-                file.write(pair.pem)
-                tls.load_cert_chain(file.name)
+            tls.load_cert_chain(file_holding(pair.pem.decode(errors="replace")))
         except OSError as error:
-            mend = "check the certificate, and that TMPDIR is writable"
-            raise UserError(f"cannot load the webhook's certificate ({error}); {mend}") from None
+            raise UserError(f"cannot load the webhook's certificate ({error}); issue it again") from None
         self._tls, self._pair = tls, pair
         self._expiry.set(pair.expires)
         log.info("the webhook serves a certificate that lasts until %s", format_time(pair.expires))
