@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from scalegate.contract.fields import Json
+from scalegate.contract.fields import Json, starts_extension
+from scalegate.contract.injection import NOT_INJECTED
 from scalegate.model.parsing import LabelPairs, Meta, Name, NanoPairs, at, parse, uid_of
 from scalegate.model.resource_quotas import PodAffinity
 
@@ -87,6 +88,8 @@ class Pod:
     unschedulable: str | None = None  # the scheduler's words, while it finds no node
     nominated: bool = False  # the scheduler is making room for it on a node
     running: bool = False
+    runs_extension: bool = False
+    not_injected: str = ""  # why the webhook could not give a head the extension
 
     @property
     def scheduled(self) -> bool:
@@ -109,8 +112,14 @@ class _Pod(Meta):
     conditions: Annotated[tuple[_PodCondition, ...], at("status.conditions")] = ()
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Head:
+    containers: Annotated[tuple[dict[str, Any], ...], at("spec.containers")] = ()
+
+
 def parse_pod(obj: Json) -> Pod:
     pod = parse(_Pod, obj)
+    is_head = pod.label("ray.io/node-type") == "head"
     complaints = (
         each.message[:_LONGEST_MESSAGE]
         for each in pod.conditions
@@ -121,7 +130,7 @@ def parse_pod(obj: Json) -> Pod:
         namespace=pod.namespace,
         cluster=pod.label("ray.io/cluster"),
         cluster_uid=pod.owner.uid if pod.owner else "",
-        group="" if pod.label("ray.io/node-type") == "head" else pod.label("ray.io/group"),
+        group="" if is_head else pod.label("ray.io/group"),
         gated=bool(pod.gates),
         leaving=pod.deleted is not None or pod.phase in ("Succeeded", "Failed"),
         kuberay_version=pod.annotation("ray.io/kuberay-version") or "",
@@ -131,4 +140,6 @@ def parse_pod(obj: Json) -> Pod:
         unschedulable=next(complaints, None),
         nominated=bool(pod.nominated),
         running=pod.phase == "Running",
+        runs_extension=is_head and any(map(starts_extension, parse(_Head, obj).containers)),
+        not_injected=(pod.annotation(NOT_INJECTED) or "")[:_LONGEST_MESSAGE],
     )
