@@ -15,6 +15,17 @@ scope:
 # Decide, log and count, with no right to write to a RayCluster.
 dryRun: false
 
+# The reasons that may gate a group. Each gets only the rights that it needs. Empty means all five, but the last
+# three only for clusters whose groups have different priorities. Those that you list hold for every cluster.
+# [QuotaExceeded, KueueDisagrees, NoCapacity, ResourceQuotaExceeded, AdmissionCheckFailed]
+causes: []
+# How long admitted pods may have no node before their group is gated.
+unschedulableAfter: 2m
+# The longest wait for a node that a node autoscaler says is coming.
+nodeWait: 15m
+# How long an admission check may be pending before its group is gated.
+admissionCheckAfter: 10m
+
 idleActions:
   # Grant the rights to delete RayClusters and deactivate Workloads. Each cluster must still opt in.
   enabled: false

@@ -41,14 +41,18 @@ QUOTA = rights(
     "cohorts.kueue.x-k8s.io",
     "resourceflavors.kueue.x-k8s.io",
     "runtimeclasses.node.k8s.io",
+    "nodes",
 ) | rights("get", "customresourcedefinitions.apiextensions.k8s.io/rayclusters.ray.io")
 READ = rights("get list watch", "rayclusters.ray.io") | rights(
     "list watch",
+    "rayjobs.ray.io",
     "rayservices.ray.io",
     "workloads.kueue.x-k8s.io",
     "localqueues.kueue.x-k8s.io",
     "pods",
     "limitranges",
+    "resourcequotas",
+    "events",
 )
 GATE = READ | rights("patch", "rayclusters.ray.io") | rights("create", "events.events.k8s.io")
 IDLE = rights("delete", "rayclusters.ray.io") | rights("patch", "workloads.kueue.x-k8s.io")
@@ -93,6 +97,21 @@ def test_the_account_has_these_rights_and_no_more(backend, tmp_path, values, ins
         assert granted(installed.kubeconfig, "default") == QUOTA | inside
         assert granted(installed.kubeconfig, "kube-system") == QUOTA | outside
         assert granted(installed.kubeconfig, installed.namespace) == QUOTA | outside | lease
+
+
+@pytest.mark.parametrize(
+    ("cause", "needs"),
+    [
+        ("AdmissionCheckFailed", []),
+        ("NoCapacity", ["nodes", "events"]),
+        ("ResourceQuotaExceeded", ["resourcequotas"]),
+    ],
+)
+def test_a_cause_brings_only_its_own_rights(backend, tmp_path, cause, needs):
+    kueue_only = (QUOTA | GATE) - rights("list watch", "nodes", "events", "resourcequotas")
+    with chart_rights(backend.kubeconfig, tmp_path, {"causes": ["QuotaExceeded", cause]}) as installed:
+        assert granted(installed.kubeconfig, "default") == kueue_only | rights("list watch", *needs)
+        assert {f"--causes=QuotaExceeded,{cause}", "--unschedulable-after=2m"} <= set(installed.args)
 
 
 @pytest.mark.parametrize("installer", ["helm", "kustomize"])

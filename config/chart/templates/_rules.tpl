@@ -6,7 +6,7 @@
   resources: [rayclusters]
   verbs: [get, list, watch{{ if not .Values.dryRun }}, patch{{ end }}]
 - apiGroups: [ray.io]
-  resources: [rayservices]
+  resources: [rayjobs, rayservices]
   verbs: [list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads, localqueues]
@@ -14,6 +14,16 @@
 - apiGroups: [""]
   resources: [pods, limitranges]
   verbs: [list, watch]
+{{- if or (empty .Values.causes) (has "ResourceQuotaExceeded" .Values.causes) }}
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
+{{- end }}
+{{- if or (empty .Values.causes) (has "NoCapacity" .Values.causes) }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch]
+{{- end }}
 {{- if not .Values.dryRun }}
 - apiGroups: [events.k8s.io]
   resources: [events]
@@ -29,6 +39,11 @@
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]
   verbs: [list, watch]
+{{- if or (empty .Values.causes) (has "NoCapacity" .Values.causes) }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [rayclusters.ray.io]

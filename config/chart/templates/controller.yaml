@@ -6,6 +6,9 @@
 {{- if regexMatch "^(-n|-l|--namespace|--selector|--dry-run|--leader-elect|--leader-elect-name(space)?|--webhook-(name|url|bind-address|cert-dir))(=|$)" . }}
 {{- fail (printf "extraArgs has %s; use the values scope, dryRun, leaderElection and injection instead" .) }}
 {{- end }}
+{{- if regexMatch "^--causes(=|$)" . }}
+{{- fail (printf "extraArgs has %s; use the value causes instead, which the rights follow" .) }}
+{{- end }}
 {{- end }}
 {{- $injects := include "scalegate.injects" . }}
 {{- $certManager := and $injects .Values.injection.certManager.enabled }}
@@ -79,6 +82,14 @@ spec:
             {{- end }}
             {{- if $certManager }}
             - --webhook-cert-dir=/etc/scalegate-webhook
+            {{- end }}
+            {{- with .Values.causes }}
+            - --causes={{ join "," . }}
+            {{- end }}
+            {{- range $name, $duration := pick .Values "unschedulableAfter" "nodeWait" "admissionCheckAfter" }}
+            {{- with $duration }}
+            - --{{ kebabcase $name }}={{ . }}
+            {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}

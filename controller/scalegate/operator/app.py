@@ -8,12 +8,15 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from scalegate import __version__
 from scalegate.kube.client import Client
 from scalegate.operator.admission.server import Webhook
 from scalegate.operator.audit import Audit
 from scalegate.operator.events import Events
+from scalegate.operator.forbidden import ForbiddenWatches
+from scalegate.operator.half_open import OpenWatches
 from scalegate.operator.installation import Installation, require_apis
 from scalegate.operator.lease import Elector
 from scalegate.operator.metrics import Metrics
@@ -23,7 +26,7 @@ from scalegate.operator.serving import serving
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store
 from scalegate.operator.watchdog import SideLoop, exit_when_hung
-from scalegate.operator.watches import watch
+from scalegate.operator.watches import optional_watches, watch
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +68,9 @@ class Controller:
         metrics.leader.set_function(self._leading)
         metrics.synced.set_function(lambda: self._audit.trusted)
         metrics.view_age.set_function(self._view_age)
+        for kind, each in optional_watches(settings).items():
+            if each.expected:
+                metrics.forbidden.labels(kind.plural).set_function(partial(self._audit.is_forbidden, kind))
         scope = ", ".join(settings.namespaces) or "all namespaces"
         log.info("scalegate %s watches %s%s", __version__, scope, " in a dry run" if settings.dry_run else "")
 
@@ -121,6 +127,9 @@ class Controller:
     async def run(self) -> None:
         audit, store, loop = self._audit, self._store, asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(24))
+        settings, open_watches = self._settings, OpenWatches()
+        forbidden = ForbiddenWatches(optional_watches(settings), settings.audit_interval, audit.set_forbidden)
+        audit.on_stall = open_watches.reopen
         jobs = [
             SideLoop().run(self._stay_alive(loop)),
             audit.run_forever(),
@@ -132,7 +141,7 @@ class Controller:
             ),
             *([self._webhook.run()] if self._webhook else []),
             # Last, since at its end kopf waits for younger tasks.
-            watch(self._settings, self._reader, audit.handle, audit.doubt),
+            watch(settings, self._reader, audit.handle, audit.doubt, [forbidden, open_watches]),
         ]
         tasks = [asyncio.create_task(job) for job in jobs]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import aiohttp
 import kopf
@@ -26,10 +26,16 @@ def _sign_as(login: Login, request: aiohttp.ClientRequest) -> None:
 
 class Connection:
     def __init__(
-        self, client: Client, kinds: Iterable[Kind], on_list: Callable[[Kind], None], stop: asyncio.Event
+        self,
+        client: Client,
+        kinds: Iterable[Kind],
+        on_list: Callable[[Kind], None],
+        stop: asyncio.Event,
+        middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
     ) -> None:
         self.refusal = ""  # why it has set `stop`, with the mend
         self._stop = stop
+        self._middlewares = middlewares
         self._client = client
         self._kinds = {kind.plural: kind for kind in kinds}
         self._on_list = on_list
@@ -41,7 +47,7 @@ class Connection:
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": USER_AGENT},
             proxy=self._client.login.proxy,
-            middlewares=[self._note_lists, self._sign],
+            middlewares=[self._note_lists, self._sign, *self._middlewares],
         )
         return kopf.AiohttpSession(server=configuration.host, aiohttp_session=session)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from scalegate.errors import UserError
 from scalegate.kube.client import METADATA_ONLY, ApiError, Client
 from scalegate.kube.crd import GateShape, gate_shape
-from scalegate.kube.kinds import CRD, RAY_CLUSTER, RAY_CLUSTER_CRD, WORKLOAD
+from scalegate.kube.kinds import CRD, RAY_CLUSTER, RAY_CLUSTER_CRD, RAY_JOB, WORKLOAD
 from scalegate.model.versions import OBJECT_GATES, version_of
 from scalegate.model.view import View
 from scalegate.operator.watches import WATCHED
@@ -25,7 +25,9 @@ def require_apis(client: Client) -> None:
     for api_version, project in _PROJECTS.items():
         served = client.served(api_version)
         absent = [
-            kind.name for kind in WATCHED if kind.api_version == api_version and kind.name not in served
+            kind.name
+            for kind in (*WATCHED, RAY_JOB)
+            if kind.api_version == api_version and kind.name not in served
         ]
         if absent:
             missing.append(f"no {absent[0]} in {api_version}: install {project} or later, with its CRDs")

@@ -2,6 +2,7 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,39 +16,51 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from scalegate import __version__
-from scalegate.contract.gates import KUEUE_DISAGREES, QUOTA_EXCEEDED
+from scalegate.contract.gates import QUOTA_EXCEEDED, REASONS, Gate
 from scalegate.contract.idle import DELETE, SUSPEND
 from scalegate.operator.events import Dropped
 from scalegate.policy.decide import Decision
 from scalegate.policy.gates import Step
 
 
+@dataclass(frozen=True, slots=True)
+class _GatedGroup:
+    queue: str
+    reasons: tuple[str, ...]  # the one with the lowest allowance first
+    held_back: int
+
+
+def _reasons(gate: Gate | None) -> tuple[str, ...]:
+    """Anybody who can edit a RayCluster can write any reason, which must not become a label."""
+    reasons = gate.reasons if gate else ()
+    return tuple(dict.fromkeys(each if each in REASONS else QUOTA_EXCEEDED for each in reasons))
+
+
+def _family(name: str, text: str, labels: list[str], values: Tally[tuple[str, ...]]) -> Metric:
+    family = GaugeMetricFamily(f"scalegate_{name}", text, labels=labels)
+    for each, value in values.items():
+        family.add_metric(each, value)
+    return family
+
+
 class _Gates(Collector):
     """Summed when scraped, so the series of a queue goes with its last gate."""
 
     def __init__(self) -> None:
-        self.by_cluster: dict[str, list[tuple[str, str, int]]] = {}
+        self.by_cluster: dict[str, list[_GatedGroup]] = {}
 
     def collect(self) -> Iterator[Metric]:
-        groups: Tally[tuple[str, str]] = Tally()
-        replicas: Tally[str] = Tally()
-        for gates in list(self.by_cluster.values()):  # a copy, since a scrape has a thread of its own
-            for queue, reason, held_back in gates:
-                groups[queue, reason] += 1
-                replicas[queue] += held_back
-        gated = GaugeMetricFamily(
-            "scalegate_gated_groups", "Worker groups with a gate.", labels=["cluster_queue", "reason"]
-        )
-        for labels, count in groups.items():
-            gated.add_metric(labels, count)
-        held = GaugeMetricFamily(
-            "scalegate_replicas_held_back",
-            "Replicas that gated groups ask for beyond their allowance.",
-            labels=["cluster_queue"],
-        )
-        for queue, count in replicas.items():
-            held.add_metric([queue], count)
-        yield from (gated, held)
+        groups, causes, replicas = (Tally[tuple[str, ...]]() for _ in range(3))
+        for gated in list(self.by_cluster.values()):  # a copy, since a scrape has a thread of its own
+            for each in gated:
+                groups[each.queue, each.reasons[0]] += 1
+                causes.update((each.queue, reason) for reason in each.reasons)
+                replicas[(each.queue,)] += each.held_back
+        by_reason = ["cluster_queue", "reason"]
+        yield _family("gated_groups", "Worker groups with a gate.", by_reason, groups)
+        yield _family("gate_causes", "Gated worker groups, under every cause that stands.", by_reason, causes)
+        text = "Replicas that gated groups ask for beyond their allowance."
+        yield _family("replicas_held_back", text, ["cluster_queue"], replicas)
 
 
 class Metrics:
@@ -71,6 +84,7 @@ class Metrics:
         self.leader = gauge("leader", "1 on the replica that decides and writes.")
         self.synced = gauge("view_synced", "1 while the view is complete; no gate is cleared otherwise.")
         self.view_age = gauge("view_age_seconds", "Time since the API server last confirmed the view.")
+        self.forbidden = gauge("watch_forbidden", "1 while a missing right turns a feature off.", "resource")
         self.time_to_gate = histogram(
             "time_to_gate",
             "From seeing a refusal until its gate is stored.",
@@ -87,6 +101,7 @@ class Metrics:
             "gate_duration", "How long a gate stood.", 1, 5, 15, 60, 120, 300, 600, 1800, 3600, 14400
         )
         self._changes = counter("gate_changes", "Changes to gates.", "change")
+        self._raised = counter("gates_raised", "How often a cause began to hold a group back.", "reason")
         self.idle_actions = counter("idle_actions", "Actions on idle clusters.", "action", "result")
         self._dropped = counter("events_dropped", "Events that were not recorded.", "why")
         self._errors = counter("api_errors", "Failed API requests; code 0 is no answer.", "method", "code")
@@ -95,6 +110,8 @@ class Metrics:
         # A series that starts at zero shows its first increase.
         for step in Step:
             self._changes.labels(step)
+        for reason in REASONS:
+            self._raised.labels(reason)
         for action in DELETE, SUSPEND:
             for result in "done", "forbidden", "dry_run":
                 self.idle_actions.labels(action, result)
@@ -119,11 +136,7 @@ class Metrics:
 
     def show(self, decision: Decision) -> None:
         rows = [
-            (
-                each.queue,
-                KUEUE_DISAGREES if gate.reason == KUEUE_DISAGREES else QUOTA_EXCEEDED,
-                max(0, each.group.replicas - gate.allow),
-            )
+            _GatedGroup(each.queue, _reasons(gate), max(0, each.group.replicas - gate.allow))
             for each in decision.standings
             if (gate := decision.gates.get(each.group.name))
         ]
@@ -137,6 +150,8 @@ class Metrics:
     def count_changes(self, decision: Decision, waited: float, now: float) -> None:
         for change in decision.changes:
             self._changes.labels(change.step).inc()
+            for reason in set(_reasons(change.after)).difference(_reasons(change.before)):
+                self._raised.labels(reason).inc()
             if change.before is None:
                 self.time_to_gate.observe(waited)
             elif change.after is None:

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from scalegate.contract.fields import FieldError, Json
+from scalegate.contract.gates import NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED
 from scalegate.model.clusters import Cluster, Service
 from scalegate.model.defaults import KueueConfig, LimitRange
+from scalegate.model.nodes import Node, NodeHint
 from scalegate.model.pods import Pod
 from scalegate.model.queues import ClusterQueue, LocalQueue
+from scalegate.model.resource_quotas import ResourceQuota
 from scalegate.model.view import PARSERS, View
 from scalegate.model.workloads import Workload
 
@@ -19,6 +22,14 @@ log = logging.getLogger(__name__)
 
 def version_of(obj: Json) -> int:
     return int(obj["metadata"]["resourceVersion"])
+
+
+def _has_gate(cluster: Cluster, reason: str) -> bool:
+    return any(reason in gate.reasons for gate in cluster.gates.values())
+
+
+def _meets_resource_quota(cluster: Cluster) -> bool:
+    return _has_gate(cluster, RESOURCE_QUOTA_EXCEEDED)
 
 
 class Store:
@@ -32,6 +43,11 @@ class Store:
         self.dirty_queues: dict[str, float] = {}
         self.on_gone: Callable[[str], None] = lambda uid: None
         self.pretended: dict[str, Cluster] = {}  # in a dry run, the clusters as they would have been written
+        self._hinted_pods: dict[str, str] = {}  # by the UID of each Event
+        self._hidden: dict[str, dict[str, object]] = {}  # by kind and UID, the records that are out of sight
+        # Nodes and a ResourceQuota's usage change all the time, and concern only these clusters.
+        self._gated_for = self.view.clusters.index(lambda c: _has_gate(c, NO_CAPACITY) and NO_CAPACITY)
+        self._under_quota_in = self.view.clusters.index(lambda c: _meets_resource_quota(c) and c.namespace)
 
     def put(self, kind: str, obj: Json) -> None:
         meta = obj["metadata"]
@@ -46,6 +62,8 @@ class Store:
             record = None
         if isinstance(record, Cluster) and uid in self.pretended:
             record = replace(record, gates=self.pretended[uid].gates)
+        if kind == "Event":
+            self._hinted_pods[uid] = record.pod_uid if isinstance(record, NodeHint) else ""
         self._replace(kind, uid, record)
 
     def refresh(self, kind: str, obj: Json) -> None:
@@ -60,7 +78,28 @@ class Store:
     def drop(self, kind: str, uid: str) -> None:
         self.versions[kind].pop(uid, None)
         self.pretended.pop(uid, None)
+        self._hinted_pods.pop(uid, None)
         self._replace(kind, uid, None)
+
+    def hide(self, kind: str) -> None:
+        """Keeps a kind out of the view while its watch cannot be relied on."""
+        if kind not in self._hidden:
+            self._hidden[kind] = {uid: self.view.put(kind, uid, None) for uid in self.versions[kind]}
+            self.view.unseen.add(kind)
+            self.touch_all()
+
+    def show(self, kind: str) -> None:
+        if kind in self._hidden:
+            for uid, record in self._hidden.pop(kind).items():
+                self.view.put(kind, uid, record)
+            self.view.unseen.discard(kind)
+            self.touch_all()
+
+    def drop_stray_hints(self) -> None:
+        """Those about other people's pods, and about ours that are gone. No audit finds a deleted Event."""
+        for uid, pod_uid in list(self._hinted_pods.items()):
+            if not self.view.pods.get(pod_uid):
+                self.drop("Event", uid)
 
     def touch(self, uid: str) -> None:
         """Asks for a decision around a cluster or a Workload."""
@@ -71,6 +110,12 @@ class Store:
             self._affect(cluster)
 
     def _replace(self, kind: str, uid: str, record: object) -> None:
+        if kind in self._hidden:
+            self._hidden[kind][uid] = record
+            if record is None:
+                del self._hidden[kind][uid]
+                self.on_gone(uid)
+            return
         old = self.view.put(kind, uid, record)
         if record is None:
             self.on_gone(uid)
@@ -83,8 +128,23 @@ class Store:
             not isinstance(record, ClusterQueue) or record.parent != old.parent
         ):
             self.touch_all()
-        self._affect(old)
-        self._affect(record)
+        for each in *self._concerned(old, record), old, record:
+            self._affect(each)
+
+    def _concerned(self, old: object, record: object) -> Iterable[object]:
+        """The clusters and pods that a change bears on, where the record alone does not tell."""
+        view, either = self.view, record or old
+        if isinstance(record, Node):
+            return self._gated_for[NO_CAPACITY]
+        if isinstance(either, NodeHint):
+            return [view.pods.get(either.pod_uid)]
+        if isinstance(either, ResourceQuota):
+            if isinstance(old, ResourceQuota) and record == replace(old, used=either.used):
+                return self._under_quota_in[either.namespace]
+            return [cluster for cluster in view.clusters if cluster.namespace == either.namespace]
+        if isinstance(old, Cluster) and old.parent and record is None:
+            return view.children_of[old.parent.uid]  # a stand-in may have taken its place
+        return ()
 
     def _affect(self, record: object) -> None:
         view = self.view

@@ -13,6 +13,7 @@ from scalegate.operator.events import Events
 from scalegate.policy import notices
 from scalegate.policy.notices import Notice
 from tests.support.objects import cluster
+from tests.support.operator import until
 
 
 def ray(name="ray", namespace="team"):
@@ -34,9 +35,7 @@ class Recorder:
     def post(self, count):
         async def until_posted():
             poster = asyncio.create_task(self.events.post_forever())
-            async with asyncio.timeout(30):
-                while len(self.posted) < count:  # noqa: ASYNC110 - another thread adds to it
-                    await asyncio.sleep(0.001)
+            await until(lambda: len(self.posted) >= count)
             poster.cancel()
 
         asyncio.run(until_posted())

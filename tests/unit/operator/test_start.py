@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from scalegate.kube.kinds import RAY_JOB
 from scalegate.operator.watches import WATCHED
 
 
@@ -59,7 +60,9 @@ def test_an_unreachable_server(tmp_path):
 def test_missing_crds(tmp_path, absent, project):
     class Discovery(BaseHTTPRequestHandler):
         def do_GET(self):
-            resources = [{"kind": k.name, "name": k.plural, "namespaced": k.namespaced} for k in WATCHED]
+            resources = [
+                {"kind": k.name, "name": k.plural, "namespaced": k.namespaced} for k in (*WATCHED, RAY_JOB)
+            ]
             self.send_response(404 if absent in self.path else 200)
             self.end_headers()
             self.wfile.write(json.dumps({"resources": resources}).encode())
@@ -71,6 +74,18 @@ def test_missing_crds(tmp_path, absent, project):
     assert f"install {project}" in line
 
 
-@pytest.mark.parametrize("flag", ["--idle-grace=soon", "--metrics-bind-address=8080", "--namespace=team-*"])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--idle-grace=soon",
+        "--metrics-bind-address=8080",
+        "--namespace=team-*",
+        "--causes=QuotaExceeded,StockOut",
+        "--causes=",
+        "--unschedulable-after=0",
+        "--node-wait=2d",
+        "--admission-check-after=-1m",
+    ],
+)
 def test_a_bad_flag_is_named(tmp_path, flag):
     assert flag.partition("=")[0] in run(tmp_path, flag).splitlines()[-1]

@@ -1,9 +1,12 @@
 """Which clusters and queues a change marks for a new decision."""
 
+from dataclasses import replace
+
 import pytest
 
+from scalegate.contract.gates import NO_CAPACITY, QUOTA_EXCEEDED, RESOURCE_QUOTA_EXCEEDED, Gate
 from scalegate.operator.store import Store
-from tests.support.objects import cluster, group, obj
+from tests.support.objects import T0, cluster, group, obj, pods
 
 LIMITS = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]}
 
@@ -51,3 +54,62 @@ def test_a_change_marks_only_what_it_can_affect(store, changed, clusters, queues
 def test_a_deleted_local_queue_marks_the_queue_that_it_fed(store):
     store.drop("LocalQueue", "red-local")
     assert (set(store.dirty_clusters), set(store.dirty_queues)) == ({"red-ray"}, {"red"})
+
+
+def woken_by(store, *changed):
+    store.dirty_clusters.clear()
+    for each in changed:
+        store.put(each["kind"], each)
+    return set(store.dirty_clusters)
+
+
+def gated(name, *reasons):
+    first, *others = (Gate(0, reason, T0, T0 + 60) for reason in reasons)
+    return cluster(group("cpu", 1), name=name, gates={"cpu": replace(first, also=tuple(others))})
+
+
+def node(version, ready="True", heartbeat="2026-01-01T00:00:00Z"):
+    condition = {"type": "Ready", "status": ready, "lastHeartbeatTime": heartbeat}
+    return obj("Node", "node", {}, resourceVersion=str(version), status={"conditions": [condition]})
+
+
+def hint(name, pod):
+    about = {"involvedObject": {"uid": pod}, "source": {"component": "karpenter"}, "reason": "Nominated"}
+    return obj("Event", name, {}) | about
+
+
+def test_a_new_node_wakes_only_clusters_that_lack_nodes_and_its_heartbeat_none(store):
+    woken_by(store, gated("full", QUOTA_EXCEEDED), gated("stock-out", QUOTA_EXCEEDED, NO_CAPACITY))
+    assert woken_by(store, node(1, ready="False")) == set()
+    assert woken_by(store, node(2)) == {"stock-out"}
+    assert woken_by(store, node(3, heartbeat="2026-01-01T00:05:00Z")) == set()
+
+
+def test_a_resource_quotas_usage_wakes_only_clusters_that_have_met_it(store):
+    def quota(version, hard, used):
+        status = {"hard": {"pods": hard}, "used": {"pods": used}}
+        return obj("ResourceQuota", "cap", {}, resourceVersion=str(version), status=status)
+
+    woken_by(store, gated("full", QUOTA_EXCEEDED), gated("capped", RESOURCE_QUOTA_EXCEEDED), quota(1, 5, 5))
+    assert woken_by(store, quota(2, 5, 4)) == {"capped"}
+    assert woken_by(store, quota(3, 9, 4)) == {"capped", "full"}
+
+
+def test_a_hint_wakes_its_pods_cluster_and_stays_only_as_long_as_the_pod(store):
+    (pod,) = pods("cpu", 1, gated=False)
+    woken_by(store, cluster(group("cpu", 1)), pod)
+    assert woken_by(store, hint("foreign", "some-web-server")) == set()
+    assert woken_by(store, hint("ours", pod["metadata"]["uid"])) == {"ray"}
+    store.drop_stray_hints()
+    assert list(store.versions["Event"]) == ["ours"]
+    store.drop("Pod", pod["metadata"]["uid"])
+    store.drop_stray_hints()
+    assert (store.versions["Event"], list(store.view.hints_for)) == ({}, [])
+
+
+def test_a_ray_job_is_decided_on_before_its_cluster_comes_and_after_it_goes(store):
+    job = obj("RayJob", "job", {"rayClusterSpec": {"workerGroupSpecs": [group("cpu", 1)]}})
+    (stand_in,) = woken_by(store, job)
+    assert woken_by(store, cluster(group("cpu", 1), name="child", owner=("RayJob", "job"))) == {"child"}
+    store.drop("RayCluster", "child")
+    assert stand_in in store.dirty_clusters

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from scalegate.cli.options import As, AsGroup, Context, Kubeconfig, duration
+from scalegate.contract.fields import FieldError
+from scalegate.contract.gates import REASONS, parse_causes
 
 if TYPE_CHECKING:
     from scalegate.operator.settings import WebhookSettings
@@ -55,6 +57,13 @@ def _namespaces(given: list[str] | None) -> tuple[str, ...]:
         if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
             raise typer.BadParameter(f"{name!r} is not the name of a namespace", param_hint="--namespace")
     return tuple(sorted(names))
+
+
+def _causes(text: str | None) -> tuple[str, ...] | None:
+    try:
+        return None if text is None else parse_causes(text)
+    except FieldError as error:
+        raise typer.BadParameter(f"{error.problem}; {error.mend}", param_hint="--causes") from None
 
 
 def _webhook(
@@ -151,6 +160,22 @@ def command(
     webhook_cert_lifetime: Annotated[
         str, _flag("webhook-cert-lifetime", "Of the certificates that it makes.", metavar="DURATION")
     ] = "90d",
+    causes: Annotated[
+        str | None,
+        _flag(
+            "causes",
+            f"The reasons that may gate, of {', '.join(REASONS)}. "
+            "Default: all, but the last three only where groups have different priorities.",
+            metavar="LIST",
+        ),
+    ] = None,
+    unschedulable_after: Annotated[
+        str, _time("unschedulable-after", "How long admitted pods may have no node.", 1)
+    ] = "2m",
+    node_wait: Annotated[str, _time("node-wait", "The same, while a node is said to be coming.", 1)] = "15m",
+    admission_check_after: Annotated[
+        str, _time("admission-check-after", "How long an admission check may be pending.", 1)
+    ] = "10m",
 ) -> None:
     """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
     from scalegate.manifests.kueue_config import read_kueue_config
@@ -179,6 +204,10 @@ def command(
             disagree_after=duration(disagree_after),
             retry_after=duration(retry_after),
             idle_grace=duration(idle_grace),
+            unschedulable_after=duration(unschedulable_after),
+            node_wait=duration(node_wait),
+            admission_check_after=duration(admission_check_after),
+            causes=_causes(causes),
         ),
         audit_interval=duration(audit_interval),
         qps=qps,

@@ -1,0 +1,68 @@
+"""Notices watches that look open and bring nothing, without reopening the good ones all the time.
+
+TCP keepalive finds a peer or a route that is gone. A proxy in between can answer those probes for a dead
+server, so one small watch is asked to end every few seconds, and all are reopened when it does not. Whatever
+is left, kopf reopens once the server's bookmark, which comes each minute, is overdue.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+import weakref
+
+import aiohttp
+
+from scalegate.kube.kinds import RUNTIME_CLASS, Kind
+
+log = logging.getLogger(__name__)
+
+_CANARY = RUNTIME_CLASS  # always watched, and only once however many namespaces there are
+_CANARY_SECONDS = 10
+_ANSWER_WITHIN = 5.0
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
+
+
+class OpenWatches:
+    """A middleware of aiohttp."""
+
+    def __init__(self) -> None:
+        self._opened_at: weakref.WeakKeyDictionary[aiohttp.ClientResponse, float] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    async def __call__(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if "watch" not in request.url.query:
+            return await send(request)
+        is_canary, overdue = request.url.name == _CANARY.plural, _CANARY_SECONDS + _ANSWER_WITHIN
+        if is_canary:
+            request.url = request.url.update_query(timeoutSeconds=_CANARY_SECONDS)
+        async with asyncio.timeout(overdue):
+            response = await send(request)
+        self._opened_at[response] = time.monotonic()
+        if response.connection and response.connection.transport:
+            _keep_alive(response.connection.transport.get_extra_info("socket"))
+        if is_canary:
+            asyncio.get_running_loop().call_later(overdue, self._check, response)
+        return response
+
+    def reopen(self, kind: Kind | None = None) -> None:
+        """kopf goes on from the last version that it saw. Young watches stay, so this may be called often."""
+        for response, opened_at in list(self._opened_at.items()):
+            concerned = kind is None or response.url.name == kind.plural
+            if concerned and time.monotonic() - opened_at >= _ANSWER_WITHIN:
+                response.close()
+
+    def _check(self, canary: aiohttp.ClientResponse) -> None:
+        if not canary.closed:
+            log.warning("a watch has gone silent, so all are opened again")
+            self.reopen()
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):  # macOS has no TCP_KEEPIDLE
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -1,0 +1,156 @@
+"""When the view counts as complete, against a server in memory. The test plays kopf."""
+
+import asyncio
+import functools
+import logging
+from collections import defaultdict
+
+import pytest
+
+from scalegate.contract.gates import KUEUE_REASONS
+from scalegate.kube.client import ApiError
+from scalegate.kube.kinds import CORE_EVENT, NODE, RAY_CLUSTER, RESOURCE_QUOTA
+from scalegate.operator import audit as audit_module
+from scalegate.operator.audit import Audit
+from scalegate.operator.settings import Settings
+from scalegate.operator.store import Store
+from scalegate.operator.watches import WATCHED, optional_watches
+from scalegate.policy.memory import Timers
+from tests.support.objects import cluster, obj
+from tests.support.operator import on_a_loop, until
+
+QUOTA = obj("ResourceQuota", "cap", {"hard": {"pods": "2"}})
+
+
+class World:
+    def __init__(self, **settings):
+        self.settings = Settings(**settings)
+        self.objects, self.errors, self.listed = defaultdict(list), {}, []
+        self.stalled, self.completions = [], []
+        self.store = Store(None)
+        self.audit = Audit(self, self.settings, self.store, functools.partial(self.completions.append, True))
+        self.audit.on_stall = self.stalled.append
+        self._task = asyncio.create_task(self.audit.run_forever())
+
+    def pages(self, kind, *_):
+        self.listed.append(kind)
+        if kind in self.errors:
+            raise ApiError(self.errors[kind], "refused")
+        return [{"items": self.objects[kind]}]
+
+    def kopf_lists(self, *kinds):
+        for kind in kinds:
+            self.audit.doubt(kind)
+            for each in self.objects[kind]:
+                self.audit.handle(kind, None, each)
+
+    async def sync(self, but=()):
+        self.kopf_lists(*(kind for kind in (*WATCHED, *optional_watches(self.settings)) if kind not in but))
+        await until(lambda: set(self.audit._doubted) <= set(but))
+
+    def quotas(self):
+        return [each.name for each in self.store.view.resource_quotas_in["team"]]
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    monkeypatch.setattr(audit_module, "_FIRST_PAGE", 0)
+    monkeypatch.setattr(audit_module.random, "uniform", lambda *_: 0.01)
+
+
+@on_a_loop
+async def test_the_view_is_complete_only_when_every_listed_object_has_arrived():
+    world = World()
+    await world.sync(but=[RAY_CLUSTER])
+    world.objects[RAY_CLUSTER] = [cluster(name="late"), cluster(name="brief")]
+    world.audit.doubt(RAY_CLUSTER)
+    await until(lambda: RAY_CLUSTER in world.listed)
+    world.audit.handle(RAY_CLUSTER, "DELETED", cluster(name="brief"))
+    assert not world.audit.trusted
+    assert not world.audit.synced_once
+
+    world.audit.handle(RAY_CLUSTER, None, cluster(name="late"))
+    await until(lambda: world.audit.trusted)
+    assert (world.audit.synced_once, world.completions) == (True, [True])
+
+
+@on_a_loop
+async def test_what_was_deleted_in_a_gap_is_dropped():
+    world = World()
+    world.objects[RAY_CLUSTER] = [cluster(name="stays"), cluster(name="goes")]
+    await world.sync()
+    world.objects[RAY_CLUSTER].pop()
+    world.kopf_lists(RAY_CLUSTER)
+    assert not world.audit.trusted
+    await until(lambda: world.audit.trusted)
+    assert [each.name for each in world.store.view.clusters] == ["stays"]
+
+
+@on_a_loop
+async def test_a_routine_audit_finds_a_watch_that_has_stalled(monkeypatch):
+    monkeypatch.setattr(audit_module, "_CATCH_UP", 0.05)
+    world = World(audit_interval=0.01)
+    await world.sync()
+    world.objects[RAY_CLUSTER] = [cluster()]
+    await until(lambda: world.stalled)
+    assert (world.stalled[0], world.audit.trusted) == (RAY_CLUSTER, False)
+
+
+@on_a_loop
+async def test_a_failing_list_keeps_the_view_in_doubt_until_it_works():
+    world = World()
+    await world.sync()
+    world.errors[RAY_CLUSTER] = 503
+    world.audit.doubt()
+    await until(lambda: len(world.stalled) >= 2)
+    assert not world.audit.trusted
+    world.errors.clear()
+    await until(lambda: world.audit.trusted)
+
+
+@on_a_loop
+async def test_an_optional_kind_is_awaited_unless_it_is_forbidden(caplog):
+    world = World()
+    await world.sync(but=[NODE])
+    assert not world.audit.trusted, "a restart would clear the gates that rest on Nodes"
+    for _ in range(3):
+        world.audit.set_forbidden(NODE, True)
+    assert (world.audit.trusted, world.store.view.unseen) == (True, {"Node"})
+    assert [each.levelno for each in caplog.records] == [logging.WARNING]
+
+    world.audit.doubt()
+    await until(lambda: world.audit.trusted)
+    assert NODE not in world.listed
+
+
+@on_a_loop
+async def test_a_forbidden_kind_leaves_the_view_and_comes_back_only_once_it_is_synced():
+    world = World()
+    world.objects[RESOURCE_QUOTA] = [QUOTA, obj("ResourceQuota", "gone", {})]
+    await world.sync()
+    world.audit.set_forbidden(RESOURCE_QUOTA, True)
+    world.objects[RESOURCE_QUOTA] = [QUOTA, new := obj("ResourceQuota", "new", {})]
+    assert world.quotas() == []
+
+    world.audit.set_forbidden(RESOURCE_QUOTA, False)
+    await until(lambda: "gone" not in world.store.versions["ResourceQuota"])
+    assert (world.audit.trusted, world.quotas()) == (True, [])
+    world.audit.handle(RESOURCE_QUOTA, "ADDED", new)
+    await until(lambda: not world.store.view.unseen)
+    assert world.quotas() == ["cap", "new"]
+
+
+@on_a_loop
+async def test_events_are_never_awaited_or_listed():
+    world = World()
+    await world.sync(but=[CORE_EVENT])
+    world.kopf_lists(CORE_EVENT)
+    assert world.audit.trusted
+    assert CORE_EVENT not in world.listed
+
+
+@on_a_loop
+async def test_the_kinds_of_a_cause_that_is_left_out_are_unseen():
+    world = World(timers=Timers(causes=KUEUE_REASONS))
+    await world.sync()
+    assert (world.audit.trusted, world.store.view.unseen) == (True, {"Node", "Event", "ResourceQuota"})
