@@ -107,6 +107,9 @@ spec:
             - --leader-elect
             - --leader-elect-name=scalegate
             - --leader-elect-lease-duration=15s
+            - --admission-check-after=10m
+            - --node-wait=15m
+            - --unschedulable-after=2m
           ports:
             - name: metrics
               containerPort: 8080

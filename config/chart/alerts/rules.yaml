@@ -73,3 +73,59 @@ groups:
           description: >-
             Gates in ClusterQueue {{ $labels.cluster_queue }} open only on their retry timer.
             If Kueue transforms resources, give scalegate its configuration.
+      - alert: ScalegateNoCapacity
+        expr: >-
+          sum by (namespace, job, cluster_queue)
+          (scalegate_gate_causes{job="scalegate", reason="NoCapacity"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Workers that Kueue admits get no node.
+          description: >-
+            ClusterQueue {{ $labels.cluster_queue }} has quota for nodes that do not come, so work falls back or waits.
+            Check the node autoscaler and the cloud's stock, or lower the flavor's quota.
+      - alert: ScalegateResourceQuotaExceeded
+        expr: >-
+          sum by (namespace, job, cluster_queue)
+          (scalegate_gate_causes{job="scalegate", reason="ResourceQuotaExceeded"}) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: A ResourceQuota refuses workers for which Kueue has room.
+          description: >-
+            Groups in ClusterQueue {{ $labels.cluster_queue }} are held back by their namespace's ResourceQuota.
+            scalegate status -A lists them.
+      - alert: ScalegateAdmissionCheckFailed
+        expr: >-
+          sum by (namespace, job, cluster_queue)
+          (scalegate_gate_causes{job="scalegate", reason="AdmissionCheckFailed"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: An admission check keeps workers from starting.
+          description: >-
+            A check of ClusterQueue {{ $labels.cluster_queue }} fails or gives no answer.
+            Read the Workload's status.admissionChecks, and the log of the check's controller.
+      - alert: ScalegateRightMissing
+        expr: max by (namespace, job, resource) (scalegate_watch_forbidden{job="scalegate"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A missing right has turned a feature of scalegate off.
+          description: >-
+            The controller may not list and watch {{ $labels.resource }}.
+            Grant both, or leave the cause that needs them out of the chart's causes.
+      - alert: ScalegateEventsDropped
+        expr: >-
+          sum by (namespace, job, why) (rate(scalegate_events_dropped_total{job="scalegate"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: scalegate keeps dropping Events.
+          description: >-
+            The cause is {{ $labels.why }}. Gates are not affected. The log names a cluster that makes too many.

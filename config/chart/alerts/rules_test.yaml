@@ -2,7 +2,7 @@
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
-  - name: a healthy pair is quiet, with a rare error, full queues and ended clusters
+  - name: a healthy pair is quiet, with a rare error, full queues, a short stock-out and ended clusters
     interval: 1m
     input_series:
       - {series: 'up{job="scalegate", pod="a"}', values: 1x60}
@@ -13,6 +13,10 @@ tests:
       - {series: 'scalegate_view_age_seconds{job="scalegate", pod="a"}', values: 29x60}
       - {series: 'scalegate_api_errors_total{job="scalegate", method="PATCH", code="503"}', values: 0+1x60}
       - {series: 'scalegate_gated_groups{job="scalegate", reason="QuotaExceeded"}', values: 9x60}
+      - {series: 'scalegate_gate_causes{job="scalegate", reason="QuotaExceeded"}', values: 9x60}
+      - {series: 'scalegate_gate_causes{job="scalegate", reason="NoCapacity"}', values: 1x20 stale}
+      - {series: 'scalegate_watch_forbidden{job="scalegate", resource="nodes"}', values: 1 1 0x58}
+      - {series: 'scalegate_events_dropped_total{job="scalegate", why="rate_limit"}', values: 0x9 760x50}
       - {series: 'scalegate_idle_actions_total{job="scalegate", result="done"}', values: 0+1x60}
       - {series: 'scalegate_idle_actions_total{job="scalegate", result="forbidden"}', values: 0x60}
     promql_expr_test:
@@ -86,3 +90,40 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 29m, exp_samples: []}
       - {expr: *firing, eval_time: 31m, exp_samples: [{labels: '{alertname="ScalegateKueueDisagrees"}', value: 1}]}
+
+  - name: each further cause has an alert of its own, with its queue
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'scalegate_gate_causes{job="scalegate", cluster_queue="a", reason="NoCapacity"}', values: 2x40}
+      - {series: 'scalegate_gate_causes{job="scalegate", cluster_queue="b", reason="ResourceQuotaExceeded"}', values: 1x40}
+      - {series: 'scalegate_gate_causes{job="scalegate", cluster_queue="c", reason="AdmissionCheckFailed"}', values: 1x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 29m, exp_samples: [{labels: '{alertname="ScalegateAdmissionCheckFailed"}', value: 1}]}
+      - expr: 'count by (alertname, cluster_queue, severity) (ALERTS{alertstate="firing"})'
+        eval_time: 31m
+        exp_samples:
+          - {labels: '{alertname="ScalegateNoCapacity", cluster_queue="a", severity="warning"}', value: 1}
+          - {labels: '{alertname="ScalegateResourceQuotaExceeded", cluster_queue="b", severity="info"}', value: 1}
+          - {labels: '{alertname="ScalegateAdmissionCheckFailed", cluster_queue="c", severity="warning"}', value: 1}
+
+  - name: a missing right fires once for both replicas
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'scalegate_watch_forbidden{job="scalegate", pod="a", resource="nodes"}', values: 1x20}
+      - {series: 'scalegate_watch_forbidden{job="scalegate", pod="b", resource="nodes"}', values: 1x20}
+      - {series: 'scalegate_watch_forbidden{job="scalegate", pod="a", resource="events"}', values: 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 16m, exp_samples: [{labels: '{alertname="ScalegateRightMissing"}', value: 1}]}
+
+  - name: Events keep being dropped
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'scalegate_events_dropped_total{job="scalegate", why="rate_limit"}', values: 0+5x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 18m, exp_samples: [{labels: '{alertname="ScalegateEventsDropped"}', value: 1}]}
