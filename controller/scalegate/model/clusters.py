@@ -2,21 +2,48 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
+from fractions import Fraction
 from typing import Annotated, TypeVar
 
 from scalegate.contract import names
-from scalegate.contract.fields import MAX_INT32, FieldError, Json, is_true, runs_extension
+from scalegate.contract.fields import FieldError, Json, dig, is_true, runs_extension
 from scalegate.contract.gates import Gate, gate_names, parse_gates
-from scalegate.contract.idle import IdleSetting, idle_setting, unreadable
+from scalegate.contract.idle import IdleSetting, TwoMechanisms, idle_setting, unreadable
 from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
 from scalegate.contract.settings import Settings, priorities_of, settings_of
 from scalegate.contract.status import AutoscalerStatus, parse_status
-from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, Name, Owner, at, parse, uid_of
-from scalegate.model.pods import PodShape, SharedShape
+from scalegate.model.heads import Autoscaler, Head, Submitter, autoscaler_of, head_of, submitter_of
+from scalegate.model.parsing import (
+    ELASTIC_ANNOTATION,
+    QUEUE_LABEL,
+    Condition,
+    Owner,
+    at,
+    parse,
+    shared,
+    uid_of,
+)
+from scalegate.model.pods import PodShape
+from scalegate.model.ray_resources import offers
+from scalegate.model.ray_spec import SPEC_PATHS, ClusterSpec, JobSpec, WorkerSpec
 
 T = TypeVar("T")
 
 PARENT_KINDS = ("RayJob", "RayService")
+
+_GITOPS = {"argocd.argoproj.io": "Argo CD", "toolkit.fluxcd.io": "Flux", "fleet.cattle.io": "Fleet"}
+# KubeRay's conditions change all the time. Only these say that something is wrong, and are kept.
+_TROUBLE = {("ReplicaFailure", "True"), ("HeadPodReady", "False")}
+
+
+class Mode(StrEnum):
+    """How Kueue counts a cluster."""
+
+    ELASTIC = "elastic"
+    FIXED = "fixed"  # one Workload, which cannot grow
+    POD = "pod"
+    NONE = "none"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +54,7 @@ class BadValue:
     problem: str
     mend: str
     of_idle_setting: bool = False
+    code: str = "invalid-value"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,10 +69,17 @@ class Group:
     local_queue: str  # on its template, in pod mode
     scale_gate: tuple[str, ...]
     has_scale_strategy: bool
+    offers: tuple[tuple[str, Fraction], ...] = ()  # what Ray sees in one replica, under Ray's names
+    suspended: bool = False
 
     @property
     def pod_set(self) -> str:
         return self.name.lower()
+
+    @property
+    def starting_replicas(self) -> int:
+        """What KubeRay makes pods for. Kueue counts `replicas` as it is written."""
+        return 0 if self.suspended else min(max(self.replicas, self.min_replicas), self.max_replicas)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,6 +107,28 @@ class Cluster:
     bad_values: tuple[BadValue, ...] = ()
     exists: bool = True  # False for the stand-in of a RayJob or RayService that has no cluster yet
     settings: Settings = field(default_factory=Settings)
+    head: Head = field(default_factory=Head)
+    autoscaler_spec: Autoscaler = field(default_factory=Autoscaler)
+    submitter: Submitter | None = None  # known only where the RayJob was read with it
+    elastic: bool = False
+    conditions: tuple[Condition, ...] = ()  # those of KubeRay's that say that something is wrong
+    in_file: bool = False  # it has not been through an API server
+    gitops: str = ""  # the tool that has marked it as its own
+
+    @property
+    def mode(self) -> Mode:
+        if self.local_queue:
+            return Mode.ELASTIC if self.elastic else Mode.FIXED
+        return Mode.POD if self.pod_queues else Mode.NONE
+
+    @property
+    def pod_queues(self) -> set[str]:
+        return {self.head.local_queue, *(group.local_queue for group in self.groups)} - {""}
+
+    @property
+    def spec_path(self) -> str:
+        """Where the user wrote this spec."""
+        return SPEC_PATHS[self.parent.kind if self.parent else "RayCluster"]
 
     def mark(self, key: str) -> str | None:
         return (self.marks or {}).get(key)
@@ -87,25 +144,6 @@ class Service:
     active_cluster: Annotated[str, at("status.activeServiceStatus.rayClusterName")] = ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Group:
-    name: Annotated[Name, at("groupName")]
-    replicas: Count = 0
-    min_replicas: Annotated[Count, at("minReplicas")] = 0
-    max_replicas: Annotated[Count, at("maxReplicas")] = MAX_INT32
-    hosts: Annotated[Count, at("numOfHosts")] = 1
-    priority: int = 0  # only checked here; `priorities_of` reads it
-    shape: Annotated[SharedShape, at("template.spec")] = PodShape()
-    labels: Annotated[dict[str, str], at("template.metadata.labels")] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Cluster(Meta):
-    resource_version: Annotated[str, at("metadata.resourceVersion")] = ""
-    suspended: Annotated[bool, at("spec.suspend")] = False
-    groups: Annotated[tuple[_Group, ...], at("spec.workerGroupSpecs")] = ()
-
-
 _MARKS = (
     names.GATES,
     names.PRIORITIES,
@@ -118,13 +156,16 @@ _MARKS = (
 )
 
 
-def parse_cluster(obj: Json) -> Cluster:
-    wire = parse(_Cluster, obj)
+def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
+    """`parent` is the RayJob or RayService that has made the cluster, or will."""
+    wire = _read(obj, parent)
+    job = parse(JobSpec, parent) if parent and parent["kind"] == "RayJob" else None
     bad: list[BadValue] = []
 
     def note(error: FieldError, of_idle_setting: bool = False) -> None:
         if all(each.field != error.field for each in bad):
-            bad.append(BadValue(error.field, error.problem, error.mend, of_idle_setting))
+            code = "two-idle-mechanisms" if isinstance(error, TwoMechanisms) else "invalid-value"
+            bad.append(BadValue(error.field, error.problem, error.mend, of_idle_setting, code))
 
     def lenient(read: Callable[[], T], of_idle_setting: bool = False) -> T | None:
         try:
@@ -156,7 +197,7 @@ def parse_cluster(obj: Json) -> Cluster:
         ignored=settings.ignored,
         groups=tuple(
             _group(group, obj["spec"]["workerGroupSpecs"][index], priorities)
-            for index, group in enumerate(wire.groups)
+            for index, group in enumerate(wire.groups or ())
         ),
         gates=lenient(lambda: parse_gates(wire.annotation(names.GATES))) or {},
         marks=marks if wire.annotations else None,
@@ -168,10 +209,31 @@ def parse_cluster(obj: Json) -> Cluster:
         problems=tuple(f"{each.field}: {each.problem}; {each.mend}" for each in bad),
         bad_values=tuple(bad),
         settings=settings,
+        head=head_of(wire),
+        autoscaler_spec=autoscaler_of(wire),
+        submitter=job and submitter_of(job, wire),
+        elastic=wire.annotation(ELASTIC_ANNOTATION) == "true",  # Kueue takes no other spelling
+        conditions=tuple(each for each in wire.conditions if (each.type, each.status) in _TROUBLE),
+        in_file=not dig(parent or obj, "metadata", "uid"),
+        gitops=_gitops(wire),
     )
 
 
-def _group(wire: _Group, raw: Json, priorities: Mapping[str, int]) -> Group:
+def _read(obj: Json, parent: Json | None) -> ClusterSpec:
+    try:
+        return parse(ClusterSpec, obj)
+    except FieldError as error:
+        if parent is None or not error.field.startswith("spec"):
+            raise
+        raise error.at(SPEC_PATHS[parent["kind"]] + error.field.removeprefix("spec")) from None
+
+
+def _gitops(wire: ClusterSpec) -> str:
+    domains = [key.partition("/")[0] for key in (*(wire.labels or ()), *(wire.annotations or ()))]
+    return next((tool for end, tool in _GITOPS.items() if any(each.endswith(end) for each in domains)), "")
+
+
+def _group(wire: WorkerSpec, raw: Json, priorities: Mapping[str, int]) -> Group:
     return Group(
         name=wire.name,
         replicas=wire.replicas,
@@ -183,4 +245,6 @@ def _group(wire: _Group, raw: Json, priorities: Mapping[str, int]) -> Group:
         local_queue=wire.labels.get(QUEUE_LABEL, ""),
         scale_gate=gate_names(raw),
         has_scale_strategy=raw.get("scaleStrategy") is not None,
+        offers=shared(tuple(offers(wire).items())),
+        suspended=wire.suspended,
     )

@@ -1,9 +1,9 @@
 """What the record modules share: field types, and pydantic's errors turned into ours."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -21,6 +21,7 @@ from scalegate.contract.times import parse_time
 from scalegate.model.quantity import Resources, parse_quantity, to_units
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
 
 KUEUE = "kueue.x-k8s.io/"
 QUEUE_LABEL = f"{KUEUE}queue-name"
@@ -39,6 +40,17 @@ _MENDS = {
 def at(*paths: str) -> Any:
     """Reads a field from the first of these dotted paths that exists."""
     return Field(validation_alias=AliasChoices(*(AliasPath(*path.split(".")) for path in paths)))
+
+
+def shared(record: H) -> H:
+    """A fleet has many clusters and few different ones, so equal records are kept once."""
+    kept: H = _first_of(record)
+    return kept
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _first_of(record: Hashable) -> Any:
+    return record
 
 
 def _sorted_pairs(mapping: Mapping[str, T]) -> tuple[tuple[str, T], ...]:
