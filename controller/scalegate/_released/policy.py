@@ -1,4 +1,5 @@
 MODULES = {
+    "policy.verdict": ["_released.doctor_adapters"],
     "policy.claims": ["policy.waiting"],
     "policy.gates": ["_released.policy_adapters"],
     "policy.leftover": ["_released.policy_adapters"],

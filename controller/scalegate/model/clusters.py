@@ -25,8 +25,11 @@ from scalegate.model.parsing import (
     uid_of,
 )
 from scalegate.model.pods import PodShape
+from scalegate.model.problem import Problem
 from scalegate.model.ray_resources import offers
 from scalegate.model.ray_spec import SPEC_PATHS, ClusterSpec, JobSpec, WorkerSpec
+from scalegate.model.validation.kuberay import kuberay_problems
+from scalegate.model.validation.kueue import kueue_problems
 
 T = TypeVar("T")
 
@@ -114,6 +117,8 @@ class Cluster:
     conditions: tuple[Condition, ...] = ()  # those of KubeRay's that say that something is wrong
     in_file: bool = False  # it has not been through an API server
     gitops: str = ""  # the tool that has marked it as its own
+    invalid: tuple[Problem, ...] = ()  # what is wrong with its spec alone
+    invalid_in_queue: tuple[Problem, ...] = ()  # likewise, if Kueue takes it as a whole
 
     @property
     def mode(self) -> Mode:
@@ -142,6 +147,7 @@ class Cluster:
 class Service:
     uid: Annotated[str, at("metadata.uid", "metadata.name")]
     active_cluster: Annotated[str, at("status.activeServiceStatus.rayClusterName")] = ""
+    suspended: Annotated[bool | None, at("spec.rayClusterConfig.suspend")] = None  # as Kueue has set it
 
 
 _MARKS = (
@@ -160,6 +166,11 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
     """`parent` is the RayJob or RayService that has made the cluster, or will."""
     wire = _read(obj, parent)
     job = parse(JobSpec, parent) if parent and parent["kind"] == "RayJob" else None
+    owner = next((each for each in wire.owners if each.kind in PARENT_KINDS), None)
+    path, in_file = (
+        SPEC_PATHS[owner.kind if owner else "RayCluster"],
+        not dig(parent or obj, "metadata", "uid"),
+    )
     bad: list[BadValue] = []
 
     def note(error: FieldError, of_idle_setting: bool = False) -> None:
@@ -191,7 +202,7 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
         generation=wire.generation,
         created=wire.created,
         deleting=wire.deleted is not None,
-        parent=next((owner for owner in wire.owners if owner.kind in PARENT_KINDS), None),
+        parent=owner,
         local_queue=wire.label(QUEUE_LABEL),
         suspended=wire.suspended,
         ignored=settings.ignored,
@@ -214,7 +225,9 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
         submitter=job and submitter_of(job, wire),
         elastic=wire.annotation(ELASTIC_ANNOTATION) == "true",  # Kueue takes no other spelling
         conditions=tuple(each for each in wire.conditions if (each.type, each.status) in _TROUBLE),
-        in_file=not dig(parent or obj, "metadata", "uid"),
+        in_file=in_file,
+        invalid=tuple(kuberay_problems(wire, path, in_file)),
+        invalid_in_queue=tuple(kueue_problems(wire, path, in_file)),
         gitops=_gitops(wire),
     )
 

@@ -26,7 +26,9 @@ def parse_parent(kind: str, obj: Json) -> Parent:
         stand_in = None if ended or dig(obj, "spec", "clusterSelector") else _stand_in(kind, obj)
     except FieldError:  # a cluster that it made earlier must still be found through it
         stand_in = None
-    return Parent(uid=service.uid, active_cluster=service.active_cluster, stand_in=stand_in)
+    return Parent(
+        uid=service.uid, active_cluster=service.active_cluster, suspended=service.suspended, stand_in=stand_in
+    )
 
 
 def _stand_in(kind: str, parent: Json) -> Cluster:
@@ -35,6 +37,8 @@ def _stand_in(kind: str, parent: Json) -> Cluster:
     owner = {"kind": kind, "name": metadata["name"], "uid": uid, "controller": True}
     metadata = {**metadata, "uid": stand_in_uid(uid), "ownerReferences": [owner]}
     spec = dig(parent, "spec", _SPEC_KEY[kind]) or {}
-    cluster = parse_cluster({"kind": "RayCluster", "metadata": metadata, "spec": spec})
+    cluster = parse_cluster(
+        {"kind": "RayCluster", "metadata": metadata, "spec": spec}, {**parent, "kind": kind}
+    )
     suspended = cluster.suspended or dig(parent, "spec", "suspend") is True
     return replace(cluster, exists=False, suspended=suspended, gates={})

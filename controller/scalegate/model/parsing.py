@@ -26,6 +26,7 @@ H = TypeVar("H", bound=Hashable)
 KUEUE = "kueue.x-k8s.io/"
 QUEUE_LABEL = f"{KUEUE}queue-name"
 ELASTIC_ANNOTATION = f"{KUEUE}elastic-job"
+DEFAULT_QUEUE = "default"  # Kueue sends whatever has no label to a LocalQueue of this name
 
 # A namespace and a name.
 Key = tuple[str, str]

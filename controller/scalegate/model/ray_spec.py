@@ -109,6 +109,10 @@ class ClusterSpec(Meta):
     upgrade_strategy: Annotated[str, at("spec.upgradeStrategy.type")] = ""
     conditions: Annotated[tuple[Condition, ...], at("status.conditions")] = ()
 
+    def workers(self, path: str) -> list[tuple[str, WorkerSpec]]:
+        """Each worker group with its field, under the `path` at which the user wrote this spec."""
+        return [(f"{path}.workerGroupSpecs[{index}]", each) for index, each in enumerate(self.groups or ())]
+
     @property
     def fault_tolerant(self) -> bool:
         annotated = (self.annotation("ray.io/ft-enabled") or "").lower() == "true"

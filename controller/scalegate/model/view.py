@@ -24,6 +24,7 @@ from scalegate.model.queues import (
 )
 from scalegate.model.resource_quotas import ResourceQuota
 from scalegate.model.table import Table
+from scalegate.model.versions import Version
 from scalegate.model.workloads import Eviction, Workload, parse_workload
 
 PARSERS: dict[str, Callable[[Json], object]] = {
@@ -50,6 +51,8 @@ class View:
         self.config = config  # None when Kueue's configuration is unknown
         self._tables: dict[str, Table[Any]] = {kind: Table() for kind in PARSERS}
         self.unseen: set[str] = set()  # kinds that may not be listed, or that the files lack
+        self.unreadable: set[tuple[str, str]] = set()  # the kind and name of objects that were left out
+        self.kueue_version: Version | None = None  # only `doctor` looks the versions up
         self._usage: dict[str, Usage] = {}
         self.charges_limits: dict[str, bool] = {}  # a cache by namespace, which quota/cost.py fills
         self._nodes_by_age: list[Node] | None = None

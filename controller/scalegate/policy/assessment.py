@@ -128,6 +128,8 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
     everyone = [(member, each) for uid, member in ours.items() for each in allocations.get(uid, ())]
     spare = find_spare_room(ledger, everyone, memory.promises, now, faults)
 
+    empty = Ledger(view, empty=True)
+
     def assess_cluster(member: Member) -> ClusterAssessment:
         cluster, own = member.cluster, allocator.waiting_of(member)
         settings = gate_settings(view, cluster, timers)
@@ -138,7 +140,7 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
             groups.append(
                 GroupAssessment(each, *(() if cluster.ignored else limits_of(facts, settings.causes)))
             )
-        problems = (*problems_of(view, cluster), *settings.problems)
+        problems = (*problems_of(view, cluster, empty), *settings.problems)
         return ClusterAssessment(member, tuple(groups), own, problems, last_fallbacks(member))
 
     clusters = {}

@@ -10,12 +10,16 @@ from scalegate.policy.memory import Stopwatch, Timers
 from scalegate.policy.notices import Notice
 from scalegate.policy.problems import Level
 
+_BAD_VALUES = ("invalid-value", "two-idle-mechanisms")
+
 
 def lasting_notices(
     view: View, assessed: ClusterAssessment, stopwatch: Stopwatch, timers: Timers
 ) -> list[Notice]:
     told = [
-        Notice(notices.INVALID_VALUE, str(each)) for each in assessed.problems if each.code == "invalid-value"
+        Notice(notices.INVALID_VALUE, str(each))
+        for each in assessed.problems
+        if each.code in _BAD_VALUES and each.level is Level.ERROR
     ]
     by_reason: dict[str, Notice] = {}
     for notice in _conditions(view, assessed):
@@ -34,9 +38,7 @@ def lasting_notices(
 
 def _conditions(view: View, assessed: ClusterAssessment) -> Iterator[Notice]:
     causes = [each.cause for each in assessed.waiting if each.cause]
-    blocking = (
-        each for each in assessed.problems if each.level is Level.ERROR and each.code != "invalid-value"
-    )
+    blocking = (each for each in assessed.problems if each.stops_pods and each.code not in _BAD_VALUES)
     # A problem of the set-up that has reached a Workload is among the causes, in Kueue's own words.
     yield from causes or (Notice(notices.MISCONFIGURED, str(each)) for each in blocking)
     if (eviction := assessed.eviction) and eviction.reason == "Preempted":

@@ -9,8 +9,8 @@ from scalegate.model.view import View
 from scalegate.policy.allocation import Allocation
 from scalegate.policy.faults import Faults
 from scalegate.policy.memory import PromisedRoom
+from scalegate.policy.problems.queues import unavailable
 from scalegate.policy.scope import Member
-from scalegate.policy.verdict import queue_problem
 from scalegate.quota.assign import Request
 from scalegate.quota.ledger import Ledger, Rank
 
@@ -89,7 +89,7 @@ class _Growth:
             return None
         local_queue = member.local_queue(group)
         queue = ledger.view.queue_behind(local_queue)
-        if queue is None or queue_problem(ledger.view, local_queue):
+        if queue is None or unavailable(ledger.view, local_queue):
             return None
         pods = max(0, (group.replicas + 1) * group.hosts - allocation.granted)
         request = Request(ledger, queue, Rank(allocation.priority, now), [allocation.more])

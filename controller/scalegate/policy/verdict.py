@@ -8,9 +8,8 @@ so the message is read first.
 import re
 from enum import Enum
 
-from scalegate.model.parsing import Condition, Key
+from scalegate.model.parsing import Condition
 from scalegate.model.quantity import Resources, parse_quantity, to_units
-from scalegate.model.view import View
 from scalegate.model.workloads import Workload
 
 
@@ -62,7 +61,7 @@ def read_verdict(workload: Workload) -> Verdict:
 
 
 def _meaning(condition: Condition) -> Verdict:
-    # A complaint about a queue outlives its cause until the Workload's turn comes. See `queue_problem`.
+    # A complaint about a queue outlives its cause until the Workload's turn comes. See `unavailable`.
     if condition.message.startswith(("LocalQueue ", "ClusterQueue ")):
         return Verdict.UNDECIDED
     cited = (verdict for phrase, verdict in _PHRASES.items() if phrase in condition.message)
@@ -97,23 +96,3 @@ def pods_too_many(workload: Workload, pod_set: str, cost: Resources) -> int | No
         if cost.get(resource)
     ]
     return max(missing, default=None)
-
-
-def queue_problem(view: View, local_queue: Key) -> str | None:
-    """Why nothing can be admitted through this LocalQueue, with the mend."""
-    name = local_queue[1]
-    local = view.local_queue_named.one(local_queue)
-    if local is None:
-        return f"LocalQueue {name} does not exist; create it, or correct the queue-name label"
-    if local.stop != "None":
-        return f"LocalQueue {name} is stopped; set its stopPolicy to None"
-    queue = view.queue_named.one(local.cluster_queue)
-    if queue is None:
-        return f"ClusterQueue {local.cluster_queue} does not exist; create it, or correct LocalQueue {name}"
-    if queue.policies.stop != "None":
-        return f"ClusterQueue {queue.name} is stopped; set its stopPolicy to None"
-    if queue.inactive:
-        return f"ClusterQueue {queue.name} is inactive: {queue.inactive}"
-    if view.ancestors(queue) is None:
-        return f"the cohorts above ClusterQueue {queue.name} form a cycle; correct their parentName"
-    return None

@@ -10,8 +10,9 @@ from scalegate.model.workloads import Holding, PodSet, Workload
 from scalegate.policy import notices
 from scalegate.policy.faults import Faults
 from scalegate.policy.notices import Notice
+from scalegate.policy.problems.queues import unavailable
 from scalegate.policy.scope import Member, Scope
-from scalegate.policy.verdict import Verdict, is_fresh, queue_problem, read_verdict
+from scalegate.policy.verdict import Verdict, is_fresh, read_verdict
 from scalegate.quota.assign import Ask, Assignment, Counts, Request
 from scalegate.quota.cost import pod_cost, reported_cost
 from scalegate.quota.ledger import Ledger, Rank
@@ -100,7 +101,7 @@ def _read(
     waiting = WaitingWorkload(workload, member, read_verdict(workload), wanted, groups)
 
     queue = view.queue_behind(workload.local_queue)
-    problem = queue_problem(view, workload.local_queue)
+    problem = unavailable(view, workload.local_queue)
     if problem or queue is None:
         waiting.cause = Notice(notices.QUEUE_UNAVAILABLE, str(problem))
         return waiting

@@ -24,8 +24,9 @@ class Rank:
 class Ledger:
     """The view's usage, plus whatever has been charged since. Cohorts in a cycle count as none."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, empty: bool = False) -> None:
         self.view = view
+        self._empty = empty  # as if nothing ran: a fault of the set-up does not come and go with the load
         self.charges = 0  # answers stay the same for as long as this does
         self._accounts: dict[tuple[bool, str, Slot], Account] = {}
         self._paths: dict[tuple[str, Slot], Path] = {}
@@ -75,6 +76,8 @@ class Ledger:
 
     def _room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         path, policies = self._path(queue, slot), queue.policies
+        if self._empty:
+            return available(path)
         used = path[0].used - self._preemptible_within(queue, slot, rank)
         own = path if used == path[0].used else with_usage(path, used)
         room = available(own)
@@ -142,7 +145,9 @@ class Ledger:
         if key not in self._accounts:
             quota = node.quotas.get(slot, _NO_QUOTA)
             total = quota.nominal
-            if isinstance(node, ClusterQueue):
+            if isinstance(node, ClusterQueue) and self._empty:
+                used = 0
+            elif isinstance(node, ClusterQueue):
                 # The status lags, and the view may lack other namespaces; neither understates for long.
                 used = max(node.reserved.get(slot, 0), self.view.usage(node.name).get(slot, 0))
             else:

@@ -9,10 +9,10 @@ from scalegate import __version__
 from scalegate.contract import names
 from scalegate.contract.gates import Gate, format_gates
 from scalegate.contract.times import format_time, parse_time
-from scalegate.explain.check_installation import Installation
-from scalegate.explain.doctor import examine
+from scalegate.explain.doctor.examination import examine
+from scalegate.explain.doctor.installation import Installation
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
-from scalegate.explain.subjects import subjects_in
+from scalegate.explain.inputs.subjects import subjects_in
 from scalegate.kube import kinds
 from scalegate.kube.crd import GateShape
 from scalegate.manifests.shipping.bundle import config_map

@@ -13,7 +13,7 @@ from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in
 from scalegate.explain.wording import counted, listed
 
 if TYPE_CHECKING:
-    from scalegate.explain.findings import Finding
+    from scalegate.explain.doctor.findings import Finding
 
 
 def command(
@@ -28,9 +28,9 @@ def command(
     as_groups: AsGroup = None,
 ) -> None:
     """Check a live cluster, or manifests with -f, and say how to mend what is wrong. Errors exit with 1."""
-    from scalegate.explain.doctor import blind_spots, examine
-    from scalegate.explain.findings import Level
-    from scalegate.explain.subjects import subjects_in
+    from scalegate.explain.doctor.examination import blind_spots, examine
+    from scalegate.explain.inputs.subjects import subjects_in
+    from scalegate.policy.problems import Level
 
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
     snapshot = source.read(config=kueue_config_in(kueue_config))
@@ -39,7 +39,7 @@ def command(
     findings: list[Finding] = []
     kueue = None
     if source.client:
-        from scalegate.explain.check_installation import look_at_installation
+        from scalegate.explain.doctor.installation import look_at_installation
         from scalegate.explain.inputs.live import add_config_maps
 
         add_config_maps(source.client, snapshot, source.namespace)

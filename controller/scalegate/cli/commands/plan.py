@@ -64,9 +64,9 @@ def command(
     as_groups: AsGroup = None,
 ) -> None:
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
+    from scalegate.explain.inputs.subjects import pick, subjects_in
     from scalegate.explain.plan import planner as planning
     from scalegate.explain.plan.quota_changes import parse_setting, parse_sweep
-    from scalegate.explain.subjects import pick, subjects_in
 
     _check_sweep(sweep or [], plot)
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)

@@ -35,8 +35,8 @@ def command(
     as_groups: AsGroup = None,
 ) -> None:
     """Show each worker group's replicas and gate, and each cluster's idle state."""
+    from scalegate.explain.inputs.subjects import pick, subjects_in
     from scalegate.explain.status.report import statuses
-    from scalegate.explain.subjects import pick, subjects_in
 
     if watch and files:
         raise UserError("--watch needs a live cluster; leave out -f")

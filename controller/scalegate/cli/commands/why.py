@@ -22,7 +22,7 @@ def command(
     as_groups: AsGroup = None,
 ) -> None:
     """Explain why a cluster is not growing, and why it is still alive."""
-    from scalegate.explain.subjects import pick, subjects_in
+    from scalegate.explain.inputs.subjects import pick, subjects_in
     from scalegate.explain.why.explainer import Explainer
 
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)

@@ -97,6 +97,11 @@ class Snapshot:
         """Those that this user may not list, or that the files have none of."""
         return [kind for kind in kinds if (kind in self.hidden if self.live else kind not in self._entries)]
 
+    def unseen(self) -> set[str]:
+        """The kinds about which nothing can be concluded. One bad flavor spoils the choice among all."""
+        spoiled = {entry.kind for entry, _ in self.bad} & {"ResourceFlavor"}
+        return self.hidden.union(self.lacking(QUEUE_KINDS), spoiled)
+
     def pods_of(self, cluster: Cluster, group: str) -> list[Entry]:
         """The head's group is the empty one."""
         return self._pods.get((cluster.namespace, cluster.name, group), [])
@@ -104,6 +109,7 @@ class Snapshot:
     def view(self, clusters: Iterable[Cluster] = ()) -> View:
         """A new one each time, for the caller to change. What has no namespace goes by name, not UID."""
         view = View(self.config)
+        view.unseen, view.unreadable = self.unseen(), {(entry.kind, entry.name) for entry, _ in self.bad}
         for kind, entries in self._entries.items():
             for entry, record in entries.values():
                 if record is not None:

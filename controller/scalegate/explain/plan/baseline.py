@@ -6,13 +6,15 @@ from typing import Annotated
 
 from scalegate.contract.fields import FieldError, dig
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
+from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.plan.priority import priority_of
 from scalegate.explain.plan.quota_changes import Setting, apply_settings
 from scalegate.explain.plan.trial import Trial
-from scalegate.explain.pod_sets import as_pod, priority_of
-from scalegate.explain.subjects import Mode, Subject
+from scalegate.model.clusters import Mode
 from scalegate.model.parsing import QUEUE_LABEL, Count, Meta, at, parse, uid_of
 from scalegate.model.pods import PodShape
 from scalegate.model.workloads import PodSet
+from scalegate.quota.pod_sets import as_pod
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

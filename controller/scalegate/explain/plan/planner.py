@@ -8,18 +8,19 @@ from fractions import Fraction
 from typing import Any
 
 from scalegate.contract import names
+from scalegate.contract.fallback import ACCELERATORS, preference
 from scalegate.contract.fields import MAX_INT32, dig, shown
 from scalegate.errors import UserError
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Entry, Snapshot
+from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.plan.baseline import baseline
 from scalegate.explain.plan.quota_changes import Setting
 from scalegate.explain.plan.trial import Answer, Replicas, Trial
-from scalegate.explain.ray_resources import ACCELERATORS, capacity, demand_of, wastes_accelerators, worth
-from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.wording import listed
 from scalegate.manifests.ray_objects import CLUSTER_SPEC
-from scalegate.model.clusters import Group
+from scalegate.model.clusters import Group, Mode
 from scalegate.model.quantity import format_amount
+from scalegate.model.ray_resources import demand_of, worth
 from scalegate.model.view import View
 from scalegate.quota.assign import Shortage
 
@@ -175,7 +176,7 @@ def _play(trial: Trial, subject: Subject, request: Replicas) -> tuple[bool, list
         plan.waiting = plan.wanted - (plan.admitted if starts else 0)
         # Replicas that only minReplicas asks for carry no work, so nothing moves in their place.
         idle = 0 if plan.group.name in request else max(0, plan.group.min_replicas - plan.admitted)
-        if starts and plan.waiting > idle and subject.head.autoscales:
+        if starts and plan.waiting > idle and subject.cluster.autoscaler_spec.enabled:
             plan.waiting = idle + _fall_back(trial, subject, plans, plan, plan.waiting - idle)
     member = trial.member(subject)
     for name, plan in plans.items():
@@ -194,10 +195,10 @@ def _fall_back(
     trial: Trial, subject: Subject, plans: dict[str, GroupPlan], source: GroupPlan, replicas: int
 ) -> int:
     """Offers the demand to the other groups in the extension's order. Returns the replicas left over."""
-    sizes = {name: capacity(subject, each.group) for name, each in plans.items()}
+    sizes = {name: dict(each.group.offers) for name, each in plans.items()}
     demand, left = demand_of(sizes[source.group.name]), Fraction(replicas)
     for name in sorted(
-        plans, key=lambda n: (wastes_accelerators(sizes[n], demand), -plans[n].group.priority)
+        plans, key=lambda n: preference(sizes[n], demand, plans[n].group.priority), reverse=True
     ):
         plan, each_holds = plans[name], worth(sizes[name], demand)
         if (

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from scalegate.contract.fields import dig
 from scalegate.explain.inputs.snapshot import Snapshot
-from scalegate.explain.pod_sets import as_pod, head_shape, pod_sets, priority_of
-from scalegate.explain.subjects import Mode, Subject
-from scalegate.model.parsing import QUEUE_LABEL, Key
+from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.plan.priority import priority_of
+from scalegate.model.clusters import Mode
+from scalegate.model.parsing import Key
 from scalegate.model.pods import Pod
 from scalegate.model.queues import Usage
 from scalegate.model.workloads import Holding, PodSet, Workload
@@ -19,6 +20,7 @@ from scalegate.policy.scope import Member, Scope, scope_around
 from scalegate.policy.waiting import WaitingWorkload, waiting_in
 from scalegate.quota.assign import Shortage
 from scalegate.quota.ledger import Ledger
+from scalegate.quota.pod_sets import as_pod, head_shape, pod_sets
 
 Replicas = dict[str, int]  # by group
 
@@ -184,7 +186,7 @@ class Trial:
 
     def _slice(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> Workload:
         cluster, old = subject.cluster, member.admitted
-        sets = pod_sets(subject, replicas)
+        sets = pod_sets(subject.cluster, replicas)
         if old:  # Kueue's own pod sets know what this input may not, such as a parent's submitter
             counts = {each.name: each.count for each in sets}
             sets = tuple(replace(each, count=counts.get(each.name, each.count)) for each in old.pod_sets)
@@ -201,7 +203,7 @@ class Trial:
 
     def _singles(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> list[Workload]:
         head = dig(subject.raw, "spec", "headGroupSpec")
-        wanted = [("", subject.head.labels.get(QUEUE_LABEL, ""), head_shape(subject), 1, head)]
+        wanted = [("", subject.cluster.head.local_queue, head_shape(subject.cluster), 1, head)]
         wanted += [
             (g.name, g.local_queue, g.shape, replicas[g.name] * g.hosts, subject.raw_group(g.name))
             for g in sorted(subject.cluster.groups, key=lambda each: -each.priority)

@@ -8,8 +8,8 @@ from scalegate.contract import names
 from scalegate.contract.gates import Gate
 from scalegate.contract.times import format_time
 from scalegate.explain.inputs.snapshot import Snapshot
+from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.status.idleness import Idle, idle_json, idle_state
-from scalegate.explain.subjects import Subject
 from scalegate.model.clusters import Group
 from scalegate.model.view import View
 from scalegate.policy.scope import Member

@@ -9,23 +9,24 @@ from scalegate.contract.fields import dig
 from scalegate.contract.gates import KUEUE_DISAGREES
 from scalegate.contract.status import ACTIVE
 from scalegate.contract.times import format_duration
-from scalegate.explain.check_cluster import stuck_service
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
+from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.plan.planner import shortage_json
 from scalegate.explain.plan.trial import AT_ONCE
-from scalegate.explain.ray_resources import capacity, demand_of, worth
 from scalegate.explain.status.idleness import idle_sentence
 from scalegate.explain.status.report import GroupStatus, Status, statuses
-from scalegate.explain.subjects import Mode, Subject
 from scalegate.explain.why.accounts import Account, accounts_around
 from scalegate.explain.wording import counted, listed
+from scalegate.model.clusters import Mode
 from scalegate.model.quantity import format_amount
 from scalegate.model.queues import Quota
+from scalegate.model.ray_resources import demand_of, worth
 from scalegate.policy import notices
 from scalegate.policy.admission import predict_admission
 from scalegate.policy.allocation import Allocation
 from scalegate.policy.decide import decide
 from scalegate.policy.memory import Memory, Stopwatch
+from scalegate.policy.problems import problems_of
 from scalegate.policy.scope import scope_around
 from scalegate.policy.waiting import waiting_in
 from scalegate.quota.assign import Request, Shortage
@@ -92,15 +93,15 @@ class Explainer:
             yield "The job has finished."
         elif slices and not any(each.active for each in slices):
             yield f"Its Workload is deactivated. To bring it back: {self._command('resume')}"
-        elif finding := next(stuck_service(subject), None):
-            yield f"{finding.problem}. To mend: {finding.mend}"
+        elif stuck := [each for each in problems_of(self._view, cluster) if each.code == "service-suspended"]:
+            yield f"{stuck[0].sentence}. To mend: {stuck[0].remedy}"
         elif cluster.suspended and not subject.local_queue:
             yield f"It is suspended. To bring it back: {self._command('resume')}"
         elif cluster.suspended or not subject.exists:
             yield "It has not started" + (": Kueue has yet to admit it." if self._member.pending else ".")
         if subject.mode is Mode.NONE:
             yield "It is in no queue, so Kueue holds nothing back."
-        if not subject.head.autoscales:
+        if not cluster.autoscaler_spec.enabled:
             yield "Autoscaling is off, so it grows only when you raise a group's replicas."
         for notice in self._decision.notices:
             if not self._blind or notice.reason in (notices.INVALID_VALUE, notices.CHECK_PENDING):
@@ -169,13 +170,10 @@ class Explainer:
                 answer.lines.append(f"  Another {amount} is free, and counted for pods that wait already.")
 
     def _fallback(self, status: GroupStatus) -> str:
-        subject = self._subject
         if self._status.fallback != ACTIVE and not self._status.fallback.startswith("unknown"):
             return f"Its demand cannot move, since fallback is {self._status.fallback}. See scalegate doctor."
-        demand = demand_of(capacity(subject, status.group))
-        others = [
-            g for g in self._status.groups if g is not status and worth(capacity(subject, g.group), demand)
-        ]
+        demand = demand_of(dict(status.group.offers))
+        others = [g for g in self._status.groups if g is not status and worth(dict(g.group.offers), demand)]
         if not others:
             return f"Its demand waits: no other group has {listed(demand) or 'what it needs'}."
         # Ray does not record for which group a replica stands in. One that is preferred was chosen first.

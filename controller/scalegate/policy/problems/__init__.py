@@ -1,20 +1,26 @@
-"""What is wrong with the set-up of a Ray cluster and its queues, as values."""
+"""What is wrong with the set-up of a Ray cluster and its queues, as values.
+
+The controller asks on every decision, so a check reads a few records and searches nothing.
+"""
 
 from scalegate.model.clusters import Cluster
+from scalegate.model.problem import Blocks, Level, Problem
 from scalegate.model.view import View
-from scalegate.policy.problems.problem import Blocks, Level, Problem
+from scalegate.policy.problems.autoscaler import autoscaler_problems
+from scalegate.policy.problems.modes import mode_problems
+from scalegate.policy.problems.queues import queue_problems
+from scalegate.policy.problems.settings import setting_problems
+from scalegate.quota.ledger import Ledger
 
 __all__ = ["Blocks", "Level", "Problem", "problems_of"]
 
 
-def problems_of(view: View, cluster: Cluster) -> tuple[Problem, ...]:
-    return tuple(
-        Problem(
-            "invalid-value",
-            each.field,
-            f"{each.field}: {each.problem}",
-            each.mend,
-            blocks=Blocks.IDLE_TERMINATION if each.of_idle_setting else None,
-        )
-        for each in cluster.bad_values
-    )
+def problems_of(view: View, cluster: Cluster, empty: Ledger | None = None) -> tuple[Problem, ...]:
+    """`empty` is the quota as if nothing ran. Pass one for many clusters, so that a cohort is summed once."""
+    found = [*setting_problems(cluster)]
+    if not cluster.ignored:
+        found += cluster.invalid
+        found += autoscaler_problems(view, cluster)
+        found += mode_problems(view, cluster)
+        found += queue_problems(empty or Ledger(view, empty=True), cluster)
+    return tuple(dict.fromkeys(found))

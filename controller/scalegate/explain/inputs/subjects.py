@@ -1,44 +1,15 @@
 """What a user asks about: a RayCluster, or a RayJob or RayService with its present or future cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
 
 from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
 from scalegate.errors import UserError
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.wording import listed
-from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name
-from scalegate.model.clusters import Cluster, parse_cluster
-from scalegate.model.parsing import ELASTIC_ANNOTATION, QUEUE_LABEL, Meta, at, parse, uid_of
-from scalegate.model.pods import Container, PodShape
-
-DEFAULT_QUEUE = "default"  # Kueue sends whatever has no label to a LocalQueue of this name
-
-
-class Mode(StrEnum):
-    ELASTIC = "elastic"
-    FIXED = "fixed"  # one Workload, which cannot grow
-    POD = "pod"
-    NONE = "none"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Head:
-    shape: Annotated[PodShape, at("spec.headGroupSpec.template.spec")]
-    labels: Annotated[dict[str, str], at("spec.headGroupSpec.template.metadata.labels")] = field(
-        default_factory=dict
-    )
-    autoscales: Annotated[bool, at("spec.enableInTreeAutoscaling")] = False
-    autoscaler: Annotated[dict[str, Any], at("spec.autoscalerOptions")] = field(default_factory=dict)
-    sidecar: Annotated[Container, at("spec.autoscalerOptions")] = field(default_factory=Container)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Submitter:
-    mode: Annotated[str, at("spec.submissionMode")] = "K8sJobMode"
-    shape: Annotated[PodShape | None, at("spec.submitterPodTemplate.spec")] = None
+from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster
+from scalegate.model.clusters import Cluster, Mode, parse_cluster
+from scalegate.model.parsing import DEFAULT_QUEUE, ELASTIC_ANNOTATION, QUEUE_LABEL, Meta, parse, uid_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,24 +19,15 @@ class Subject:
     raw: Json  # the RayCluster
     cluster: Cluster
     exists: bool  # False for a cluster that its parent has yet to make
-    head: Head
-    submitter: Submitter | None
     local_queue: str  # of the whole; empty in pod mode
 
     @property
     def mode(self) -> Mode:
-        if self.local_queue:
-            return Mode.ELASTIC if self.elastic else Mode.FIXED
-        return Mode.POD if self.pod_queues else Mode.NONE
-
-    @property
-    def elastic(self) -> bool:
-        return self.meta.annotation(ELASTIC_ANNOTATION) == "true"  # Kueue takes no other spelling
+        return self.cluster.mode
 
     @property
     def pod_queues(self) -> set[str]:
-        labelled = {self.head.labels.get(QUEUE_LABEL, ""), *(g.local_queue for g in self.cluster.groups)}
-        return labelled - {""}
+        return self.cluster.pod_queues
 
     @property
     def replicas(self) -> dict[str, int]:
@@ -107,32 +69,25 @@ def subjects_in(snapshot: Snapshot) -> list[Subject]:
 
 def _subject(snapshot: Snapshot, top: Entry, child: Entry | None) -> Subject:
     raw = child.obj if child else _future_cluster(top)
-    try:
-        cluster, head = parse_cluster(raw), parse(Head, raw)
-        _check_groups(cluster)
-    except FieldError as error:
-        if not error.field.startswith("spec"):
-            raise
-        raise error.at(field_name(top.obj, error.field.removeprefix("spec")[1:])) from None
-    meta = parse(Meta, top.obj)
+    cluster, meta = parse_cluster(raw, None if top is child else top.obj), parse(Meta, top.obj)
+    _check_groups(cluster)
     # The label is added when an object is created, so a later `default` queue changes nothing.
     defaulted = not meta.given_uid and snapshot.get("LocalQueue", top.namespace, DEFAULT_QUEUE)
+    local_queue = meta.label(QUEUE_LABEL) or (DEFAULT_QUEUE if defaulted else "")
+    cluster = replace(cluster, local_queue=local_queue, elastic=meta.annotation(ELASTIC_ANNOTATION) == "true")
     return Subject(
-        entry=top,
-        meta=meta,
-        raw=raw,
-        cluster=cluster,
-        exists=child is not None,
-        head=head,
-        submitter=parse(Submitter, top.obj) if top.kind == "RayJob" else None,
-        local_queue=meta.label(QUEUE_LABEL) or (DEFAULT_QUEUE if defaulted else ""),
+        entry=top, meta=meta, raw=raw, cluster=cluster, exists=child is not None, local_queue=local_queue
     )
 
 
 def _check_groups(cluster: Cluster) -> None:
+    if not cluster.head.shape.containers:
+        raise FieldError(
+            f"{cluster.spec_path}.headGroupSpec.template.spec", "is missing or has no container", "add it"
+        )
     seen = set()
     for index, group in enumerate(cluster.groups):
-        path = f"spec.workerGroupSpecs[{index}]"
+        path = f"{cluster.spec_path}.workerGroupSpecs[{index}]"
         if group.pod_set in seen:
             raise FieldError(f"{path}.groupName", f"{shown(group.name)} is used twice", "rename one")
         if group.min_replicas > group.max_replicas:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 
 class Level(StrEnum):
@@ -14,6 +15,7 @@ class Blocks(StrEnum):
 
     CLUSTER = "cluster"  # no pod of it starts
     GROUP = "group"  # no pod of `Problem.group` starts, or Ray never asks for one
+    AUTOSCALING = "autoscaling"  # it starts, and never grows
     FALLBACK = "fallback"
     IDLE_TERMINATION = "idle-termination"
 
@@ -28,5 +30,13 @@ class Problem:
     blocks: Blocks | None = None
     group: str = ""  # the worker group that it is about, if there is one
 
+    @property
+    def stops_pods(self) -> bool:
+        """A warning only may."""
+        return self.level is Level.ERROR and self.blocks in (Blocks.CLUSTER, Blocks.GROUP, Blocks.AUTOSCALING)
+
     def __str__(self) -> str:
         return f"{self.sentence}; {self.remedy}"
+
+
+warning = partial(Problem, level=Level.WARNING)

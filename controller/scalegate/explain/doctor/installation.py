@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from scalegate import __version__
 from scalegate.contract.fields import dig
 from scalegate.contract.times import parse_time
-from scalegate.explain.findings import Finding, error, warning
+from scalegate.explain.doctor.findings import Finding, error, warning
 from scalegate.explain.inputs.live import readable
 from scalegate.explain.inputs.snapshot import Entry
 from scalegate.explain.wording import listed

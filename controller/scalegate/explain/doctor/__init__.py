@@ -1,0 +1,1 @@
+"""`doctor`: the problems of each cluster in words, and checks of what is installed."""
