@@ -23,7 +23,7 @@ def obj(kind, name, spec, *, age=1000, owner=None, status=None, **metadata):
 
 
 def template(pool, cpu=1):
-    container = {"name": "ray", "resources": {"requests": {"cpu": str(cpu)}}}
+    container = {"name": "ray", "image": "ray", "resources": {"requests": {"cpu": str(cpu)}}}
     return {"spec": {"nodeSelector": {builders.POOL: pool}, "containers": [container]}}
 
 
@@ -33,7 +33,7 @@ def queue(name="main", *, reserved=None, spec=None, **quotas):
     totals = [
         {"name": pool, "resources": [{"name": "cpu", "total": n}]} for pool, n in (reserved or {}).items()
     ]
-    spec = {"resourceGroups": [builders.resource_group(quotas)], **(spec or {})}
+    spec = {"namespaceSelector": {}, "resourceGroups": [builders.resource_group(quotas)], **(spec or {})}
     return [
         *(builders.flavor(pool, pool) for pool in quotas),
         obj("ClusterQueue", name, spec, status={"flavorsReservation": totals}),
@@ -49,9 +49,8 @@ def group(name, replicas, *, pool=None, hosts=1, priority=0, queue=None):
 
 def cluster(*groups, name="ray", gates=None, annotations=None, spec=None, **more):
     marks = {names.GATES: format_gates(gates or {}), **(annotations or {})}
-    return obj(
-        "RayCluster", name, {"workerGroupSpecs": list(groups), **(spec or {})}, annotations=marks, **more
-    )
+    spec = {"headGroupSpec": {"template": template("head")}, "workerGroupSpecs": list(groups), **(spec or {})}
+    return obj("RayCluster", name, spec, annotations=marks, **more)
 
 
 def workload(name, counts, *, admitted=False, verdict=None, pools=None, queue="main", spec=None, **more):

@@ -25,11 +25,9 @@ from scalegate.model.parsing import (
     uid_of,
 )
 from scalegate.model.pods import PodShape
-from scalegate.model.problem import Problem
 from scalegate.model.ray_resources import offers
 from scalegate.model.ray_spec import SPEC_PATHS, ClusterSpec, JobSpec, WorkerSpec
-from scalegate.model.validation.kuberay import kuberay_problems
-from scalegate.model.validation.kueue import kueue_problems
+from scalegate.model.validation import SpecProblems, validate
 
 T = TypeVar("T")
 
@@ -117,8 +115,7 @@ class Cluster:
     conditions: tuple[Condition, ...] = ()  # those of KubeRay's that say that something is wrong
     in_file: bool = False  # it has not been through an API server
     gitops: str = ""  # the tool that has marked it as its own
-    invalid: tuple[Problem, ...] = ()  # what is wrong with its spec alone
-    invalid_in_queue: tuple[Problem, ...] = ()  # likewise, if Kueue takes it as a whole
+    invalid: SpecProblems = field(default_factory=SpecProblems)
 
     @property
     def mode(self) -> Mode:
@@ -167,10 +164,7 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
     wire = _read(obj, parent)
     job = parse(JobSpec, parent) if parent and parent["kind"] == "RayJob" else None
     owner = next((each for each in wire.owners if each.kind in PARENT_KINDS), None)
-    path, in_file = (
-        SPEC_PATHS[owner.kind if owner else "RayCluster"],
-        not dig(parent or obj, "metadata", "uid"),
-    )
+    kind, in_file = owner.kind if owner else "RayCluster", not dig(parent or obj, "metadata", "uid")
     bad: list[BadValue] = []
 
     def note(error: FieldError, of_idle_setting: bool = False) -> None:
@@ -222,12 +216,11 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
         settings=settings,
         head=head_of(wire),
         autoscaler_spec=autoscaler_of(wire),
-        submitter=job and submitter_of(job, wire),
+        submitter=submitter_of(job, wire) if job else None,
         elastic=wire.annotation(ELASTIC_ANNOTATION) == "true",  # Kueue takes no other spelling
         conditions=tuple(each for each in wire.conditions if (each.type, each.status) in _TROUBLE),
         in_file=in_file,
-        invalid=tuple(kuberay_problems(wire, path, in_file)),
-        invalid_in_queue=tuple(kueue_problems(wire, path, in_file)),
+        invalid=validate(wire, job, kind, parent if owner else obj, in_file),
         gitops=_gitops(wire),
     )
 

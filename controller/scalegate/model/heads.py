@@ -15,7 +15,6 @@ class Head:
     local_queue: str = ""  # on its template, in pod mode
     fault_tolerant: bool = False
     ray_version: Version | None = None  # a guess, from the image or `rayVersion`
-    chooses_auth: bool = False  # whether it says if Ray is to ask for a token
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,8 +42,6 @@ def head_of(spec: ClusterSpec) -> Head:
         local_queue=spec.head.labels.get(QUEUE_LABEL, ""),
         fault_tolerant=spec.fault_tolerant,
         ray_version=spec.likely_ray,
-        chooses_auth=spec.auth.get("mode") == "token"
-        or bool(spec.head.ray_container.variable("RAY_AUTH_MODE")),
     )
     return shared(head)
 

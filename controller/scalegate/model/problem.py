@@ -14,7 +14,7 @@ class Blocks(StrEnum):
     """What cannot happen while a problem stands."""
 
     CLUSTER = "cluster"  # no pod of it starts
-    GROUP = "group"  # no pod of `Problem.group` starts, or Ray never asks for one
+    GROUP = "group"  # pods of `Problem.group` do not start, or Ray never asks for them
     AUTOSCALING = "autoscaling"  # it starts, and never grows
     FALLBACK = "fallback"
     IDLE_TERMINATION = "idle-termination"

@@ -113,6 +113,9 @@ class ClusterSpec(Meta):
         """Each worker group with its field, under the `path` at which the user wrote this spec."""
         return [(f"{path}.workerGroupSpecs[{index}]", each) for index, each in enumerate(self.groups or ())]
 
+    def all_groups(self, path: str) -> list[tuple[str, GroupSpec]]:
+        return [(f"{path}.headGroupSpec", self.head), *self.workers(path)]
+
     @property
     def fault_tolerant(self) -> bool:
         annotated = (self.annotation("ray.io/ft-enabled") or "").lower() == "true"
@@ -156,5 +159,4 @@ class JobSpec:
     ttl: Annotated[int, at("spec.ttlSecondsAfterFinished")] = 0
     deadline: Annotated[int | None, at("spec.activeDeadlineSeconds")] = None
     retries: Annotated[int, at("spec.backoffLimit")] = 0
-    cluster_selector: Annotated[Any, at("spec.clusterSelector")] = None
     deletion_rules: Annotated[Any, at("spec.deletionStrategy.deletionRules")] = None

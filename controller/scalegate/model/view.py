@@ -53,6 +53,7 @@ class View:
         self.unseen: set[str] = set()  # kinds that may not be listed, or that the files lack
         self.unreadable: set[tuple[str, str]] = set()  # the kind and name of objects that were left out
         self.kueue_version: Version | None = None  # only `doctor` looks the versions up
+        self.kuberay_version: Version | None = None
         self._usage: dict[str, Usage] = {}
         self.charges_limits: dict[str, bool] = {}  # a cache by namespace, which quota/cost.py fills
         self._nodes_by_age: list[Node] | None = None

@@ -150,10 +150,10 @@ CASES = {
     "a default queue is a label": ([changed({"metadata": {"labels": None}}), *queue(name="default")], ""),
     "no such queue": ([ray(queue="other")], "error queue-unavailable"),
     "no flavor": ([ray(Group("tpu"))], "error no-eligible-flavor"),
-    "no quota for a resource": ([ray(Group("spot", size={GPU: 1}))], "warning uncovered-resource"),
+    "no quota for a resource": ([ray(Group("spot", size={"cpu": 1, GPU: 1}))], "warning uncovered-resource"),
     "sticks to the first flavor": ([ray(anywhere("any"))], "warning wrong-flavor"),
     "sticks where it never fits": (
-        [ray(anywhere("any", size={GPU: 1})), *queue({"gpu": {"cpu": 1, GPU: 1}})],
+        [ray(anywhere("any", size={"cpu": 1, GPU: 1})), *queue({"gpu": {"cpu": 1, GPU: 1}})],
         "error wrong-flavor",
     ),
     "pod mode does not stick": ([ray(anywhere("any"), mode="pod")], ""),

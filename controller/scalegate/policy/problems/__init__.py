@@ -4,7 +4,9 @@ The controller asks on every decision, so a check reads a few records and search
 """
 
 from scalegate.model.clusters import Cluster
+from scalegate.model.extension import head_pod_of
 from scalegate.model.problem import Blocks, Level, Problem
+from scalegate.model.versions import Version, version_of
 from scalegate.model.view import View
 from scalegate.policy.problems.autoscaler import autoscaler_problems
 from scalegate.policy.problems.modes import mode_problems
@@ -19,8 +21,16 @@ def problems_of(view: View, cluster: Cluster, empty: Ledger | None = None) -> tu
     """`empty` is the quota as if nothing ran. Pass one for many clusters, so that a cohort is summed once."""
     found = [*setting_problems(cluster)]
     if not cluster.ignored:
-        found += cluster.invalid
+        found += cluster.invalid.always
+        if cluster.invalid.on_kuberay_1_7 and _kuberay_version(view, cluster) < (1, 8):
+            found += cluster.invalid.on_kuberay_1_7
         found += autoscaler_problems(view, cluster)
         found += mode_problems(view, cluster)
         found += queue_problems(empty or Ledger(view, empty=True), cluster)
     return tuple(dict.fromkeys(found))
+
+
+def _kuberay_version(view: View, cluster: Cluster) -> Version:
+    """The installed one, or else the one that made the head pod. Unknown counts as new."""
+    head = head_pod_of(view, cluster)
+    return view.kuberay_version or version_of(head and head.kuberay_version) or (1, 8)

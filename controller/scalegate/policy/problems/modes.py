@@ -42,9 +42,35 @@ def mode_problems(view: View, cluster: Cluster) -> Iterator[Problem]:
             "queue-label-missing", QUEUE_LABEL, sentence, f"label their templates {QUEUE_LABEL}: QUEUE"
         )
     if cluster.local_queue:
-        yield from cluster.invalid_in_queue
+        yield from cluster.invalid.in_queue
+        yield from _replicas_out_of_range(cluster)
         yield from _too_many_groups(view, cluster)
         yield from _suspended_service(view, cluster)
+
+
+def _replicas_out_of_range(cluster: Cluster) -> Iterator[Problem]:
+    """Kueue counts `replicas` as it is written, and KubeRay holds it between the minimum and the maximum."""
+    for index, group in enumerate(cluster.groups):
+        if group.suspended or group.replicas == (pods := group.starting_replicas):
+            continue
+        field = f"{cluster.spec_path}.workerGroupSpecs[{index}].replicas"
+        low = group.replicas < pods
+        if not low:
+            outcome = "it holds quota that no pod uses"
+        elif cluster.elastic:
+            outcome = "KubeRay's other pods stay gated for good"
+        else:
+            outcome = "KubeRay's other pods run without quota"
+        bound = f"{'below minReplicas' if low else 'above maxReplicas'} {pods}"
+        yield Problem(
+            "replicas-out-of-range",
+            field,
+            f"Group {group.name} has replicas {group.replicas}, {bound}. Kueue counts replicas, so {outcome}",
+            f"set {field} to {pods}" + (", as scalegate enable does" if low else ""),
+            Level.ERROR if low else Level.WARNING,
+            Blocks.GROUP if low and cluster.elastic else None,
+            group.name,
+        )
 
 
 def _too_many_groups(view: View, cluster: Cluster) -> Iterator[Problem]:
