@@ -1,11 +1,20 @@
 """A namespace's ResourceQuota. The API server enforces it when a pod is created, whatever Kueue admits."""
 
+import contextlib
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import PlainValidator
 
-from scalegate.model.parsing import Name, NanoPairs, at
+from scalegate.model.parsing import Condition, Name, NanoPairs, at
+from scalegate.model.quantity import parse_quantity
+
+# The API server's words, which KubeRay passes on. `failed quota:` means a missing request, and is no match.
+_EXCEEDED = re.compile(
+    r'pods "([^"]{1,253})" is forbidden: exceeded quota: ([^,]{1,253}), requested: (\S{1,2000}), used'
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +33,28 @@ class ResourceQuota:
     used: Annotated[NanoPairs, at("status.used")] = ()
     scopes: Annotated[tuple[str, ...], at("spec.scopes")] = ()
     selector: Annotated[tuple[ScopeRequirement, ...], at("spec.scopeSelector.matchExpressions")] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """The API server would not create a pod, since a ResourceQuota was full."""
+
+    pod: str
+    quota: str
+    requested: tuple[tuple[str, int], ...]  # what the pod needed of the resources that were short
+
+
+@lru_cache(maxsize=64)
+def refusals_in(conditions: tuple[Condition, ...]) -> tuple[Refusal, ...]:
+    """Of a RayCluster's workers. KubeRay 1.7 reports the first group that fails, and 1.8 all of them."""
+    refusals = []
+    for each in conditions:
+        if (each.type, each.status, each.reason) == ("ReplicaFailure", "True", "FailedCreateWorkerPod"):
+            for pod, quota, requested in _EXCEEDED.findall(each.message):
+                with contextlib.suppress(ValueError):
+                    pairs = (entry.split("=") for entry in requested.split(","))
+                    refusals.append(Refusal(pod, quota, tuple((key, parse_quantity(n)) for key, n in pairs)))
+    return tuple(refusals)
 
 
 _IsSet = Annotated[bool, PlainValidator(lambda value: value is not None)]

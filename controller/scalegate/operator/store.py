@@ -13,7 +13,7 @@ from scalegate.model.defaults import KueueConfig, LimitRange
 from scalegate.model.nodes import Node, NodeHint
 from scalegate.model.pods import Pod
 from scalegate.model.queues import ClusterQueue, LocalQueue
-from scalegate.model.resource_quotas import ResourceQuota
+from scalegate.model.resource_quotas import ResourceQuota, refusals_in
 from scalegate.model.view import PARSERS, View
 from scalegate.model.workloads import Workload
 
@@ -29,7 +29,7 @@ def _has_gate(cluster: Cluster, reason: str) -> bool:
 
 
 def _meets_resource_quota(cluster: Cluster) -> bool:
-    return _has_gate(cluster, RESOURCE_QUOTA_EXCEEDED)
+    return _has_gate(cluster, RESOURCE_QUOTA_EXCEEDED) or bool(refusals_in(cluster.conditions))
 
 
 class Store:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
+from scalegate.contract.gates import KUEUE_REASONS
 from scalegate.model.clusters import Group
 from scalegate.model.quantity import Resources
 from scalegate.model.view import View
@@ -151,7 +152,8 @@ def _ask(view: View, waiting: WaitingWorkload, pod_set: PodSet, before: Workload
 
 def recorded_cost(member: Member, group: Group) -> Resources:
     gate = member.cluster.gates.get(group.name)
-    return next((dict(each.pod_cost) for each in (gate, *gate.also) if each.pod_cost), {}) if gate else {}
+    records = (each for each in (gate, *gate.also) if each.reason in KUEUE_REASONS) if gate else ()
+    return next((dict(each.pod_cost) for each in records if each.pod_cost), {})
 
 
 def _cause(waiting: WaitingWorkload, request: Request) -> Notice | None:

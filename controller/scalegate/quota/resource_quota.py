@@ -10,7 +10,7 @@ from functools import lru_cache
 from scalegate.model.defaults import Limit
 from scalegate.model.pods import Container, PodShape
 from scalegate.model.quantity import NANO, format_amount, summed, to_units
-from scalegate.model.resource_quotas import ResourceQuota, ScopeRequirement
+from scalegate.model.resource_quotas import Refusal, ResourceQuota, ScopeRequirement
 from scalegate.model.view import View
 from scalegate.quota.cost import over_containers
 
@@ -19,6 +19,7 @@ _Pairs = tuple[tuple[str, int], ...]
 
 _COMPUTE = ("cpu", "memory")  # a quota on one of these makes every container state it
 _BUILT_IN = (*_COMPUTE, "ephemeral-storage")
+_MOST_CORRECTIONS, _LONGEST_KEY, _LARGEST = 16, 300, 2**63 - 1  # within what a gate's record may hold
 _WAIT_FOR_GCS = ("cpu", NANO // 5), ("memory", 256 * 2**20 * NANO)
 
 
@@ -30,6 +31,8 @@ class PodUsage:
     unspecified: frozenset[str]  # of cpu and memory, what some container does not state
     scopes: frozenset[str]
     priority_class: str
+    # By QUOTA/RESOURCE and in Kueue's units, what the API server charged where the template says otherwise.
+    corrections: _Pairs = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,7 @@ class QuotaRoom:
         return max(0, self.hard - self.used) // self.per_pod
 
     def __str__(self) -> str:
-        name = self.resource.removeprefix("requests.").removeprefix("limits.")
+        name = _plain(self.resource)
         hard, used, per_pod = (
             format_amount(name, to_units(name, each)) for each in (self.hard, self.used, self.per_pod)
         )
@@ -81,11 +84,34 @@ class NamespaceQuotas:
         return {quota: resources for quota, resources in missing.items() if resources}
 
     def _rooms(self, pod: PodUsage) -> Iterator[QuotaRoom]:
+        corrections = dict(pod.corrections)
         for quota in self._quotas:
-            for resource, hard in quota.hard if applies_to(quota, pod) else ():
-                if (per_pod := pod.amounts.get(resource, 0)) > 0:
+            amounts = pod.amounts if applies_to(quota, pod) else {}
+            for resource, hard in quota.hard:
+                unit = NANO // to_units(_plain(resource), NANO)
+                per_pod = corrections.get(f"{quota.name}/{resource}", 0) * unit or amounts.get(resource, 0)
+                if per_pod > 0:
                     used = self._used[quota.name].get(resource, 0)
                     yield QuotaRoom(quota.name, resource, hard, used, per_pod)
+
+
+def _plain(resource: str) -> str:
+    return resource.removeprefix("requests.").removeprefix("limits.")
+
+
+def corrected(
+    pod: PodUsage, quotas: Collection[ResourceQuota], refusal: Refusal | None, earlier: _Pairs
+) -> PodUsage:
+    """The server has the last word: a webhook may add a sidecar, or a default PriorityClass set the scope."""
+    if refusal is None:
+        return replace(pod, corrections=earlier)
+    applies = any(quota.name == refusal.quota and applies_to(quota, pod) for quota in quotas)
+    differing = {
+        f"{refusal.quota}/{resource}"[:_LONGEST_KEY]: min(_LARGEST, to_units(_plain(resource), amount))
+        for resource, amount in refusal.requested
+        if amount > 0 and not (applies and amount == pod.amounts.get(resource))
+    }
+    return replace(pod, corrections=tuple(sorted((dict(earlier) | differing).items()))[:_MOST_CORRECTIONS])
 
 
 def applies_to(quota: ResourceQuota, pod: PodUsage) -> bool:

@@ -2,13 +2,25 @@
 
 from collections.abc import Collection
 
-from scalegate.policy.causes import admission_check_failed, kueue_disagrees, no_capacity, quota_exceeded
+from scalegate.policy.causes import (
+    admission_check_failed,
+    kueue_disagrees,
+    no_capacity,
+    quota_exceeded,
+    resource_quota_exceeded,
+)
 from scalegate.policy.causes.limit import Ended, GroupFacts, Limit
 
 # Of two with the same allowance, the earlier one names the gate.
 CAUSES = {
     module.CAUSE.reason: module.CAUSE
-    for module in (no_capacity, admission_check_failed, kueue_disagrees, quota_exceeded)
+    for module in (
+        no_capacity,
+        resource_quota_exceeded,
+        admission_check_failed,
+        kueue_disagrees,
+        quota_exceeded,
+    )
 }
 
 
