@@ -53,6 +53,8 @@ def test_a_refusal_is_foreseen_shown_and_explained(scene, stopped_controller, mo
     scene.start(enable(scene.ray_cluster(mode=mode)))
     here, want = place(scene), {"reserved": (2, 2), "spot": (0, 2)}
     assert ends(data("plan", "--replicas", "reserved=4", *here)) == want
+    by_namespace = f"{scene.namespace}/ray", "--kubeconfig", scene.backend.kubeconfig
+    assert ends(data("plan", "--replicas", "reserved=4", *by_namespace)) == want
 
     scene.scale({"reserved": 4})
     scene.wait_for(lambda: scene.allowances() == {"reserved": 2}, "the gate")

@@ -42,14 +42,17 @@ class Source:
         context: str | None,
         as_user: str | None = None,
         as_groups: list[str] | None = None,
+        name: str | None = None,
     ) -> None:
+        """`name` is the cluster that the user asks about, which may say its namespace."""
         self._files = files or []
         self.client: Client | None = None
         if not files:
+            from scalegate.explain.inputs.names import namespace_in
             from scalegate.kube import client
 
             self.client = client.Client(kubeconfig, context, as_user=as_user, as_groups=as_groups)
-            namespace = namespace or self.client.login.namespace
+            namespace = namespace or namespace_in(name) or self.client.login.namespace
         self.namespace = None if all_namespaces else namespace
 
     def __str__(self) -> str:

@@ -150,6 +150,8 @@ CASES = {
     ),
     "borrowing": ([*TEAMS, ray()], "--replicas reserved=9", [(3, 3), (0, 6)]),
     "a nominal quota": ([*TEAMS, ray()], "--replicas reserved=9 --set reserved/cpu=5", [(6, 6), (0, 3)]),
+    "more quota": ([*queue(), ray()], "--replicas reserved=9 --set reserved/cpu=+3", [(5, 5), (0, 4)]),
+    "more replicas": ([*queue(), running(2)], "--replicas reserved=+3", [(2, 2), (0, 3)]),
     "a borrowing limit": (
         [*TEAMS, ray()],
         "--replicas reserved=9 --set reserved/cpu.borrowingLimit=0",
@@ -231,6 +233,7 @@ MISTAKES = {
     "--set reserved/cpu=lots": "not a quantity",
     "--set reserved/cpu=-1": "cannot be negative",
     "--set reserved/cpu.borrowingLimit=1": "outside a cohort",
+    "--set reserved/cpu.borrowingLimit=+1": "no borrowingLimit to add to",
     "--sweep reserved/cpu=8..0": "FROM must not be above TO",
     "--sweep reserved/cpu=0...8": "write the range as FROM..TO",
     "--sweep reserved/memory=16..64Gi:16Gi": "FROM has no unit; write 16Gi",
@@ -310,6 +313,8 @@ def test_a_sweep_as_a_table_csv_and_plot(tmp_path):
         ("memory=0..2Gi", ["0", "1Gi", "2Gi"]),
         ("memory=1Gi..2Gi:512Mi", ["1Gi", "1536Mi", "2Gi"]),
         ("cpu=1..1500m:500m", ["1", "1500m"]),
+        ("cpu=+0..+4:2", ["2", "4", "6"]),
+        ("cpu=0..+1", ["0", "1", "2", "3"]),
     ],
 )
 def test_the_values_of_a_sweep(given, want):

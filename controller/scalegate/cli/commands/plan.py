@@ -37,7 +37,8 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="GROUP=N",
-            help="The replicas that Ray wants in all. CLUSTER/GROUP=N grows a neighbour first. Repeatable.",
+            help="The replicas that Ray wants in all, or with +N so many more. CLUSTER/GROUP=N grows a "
+            "neighbour first. Repeatable.",
         ),
     ] = None,
     changes: Annotated[
@@ -45,8 +46,9 @@ def command(
         typer.Option(
             "--set",
             metavar="QUOTA=AMOUNT",
-            help="Change a quota first, as in reserved/cpu=8. QUOTA is [QUEUE/]FLAVOR/RESOURCE or "
-            "cohort/NAME/FLAVOR/RESOURCE; add .borrowingLimit or .lendingLimit for a limit. Repeatable.",
+            help="Change a quota first, as in reserved/cpu=8, or =+8 for 8 more. QUOTA is "
+            "[QUEUE/]FLAVOR/RESOURCE or cohort/NAME/FLAVOR/RESOURCE; add .borrowingLimit or .lendingLimit "
+            "for a limit. Repeatable.",
         ),
     ] = None,
     sweep: Annotated[
@@ -69,7 +71,7 @@ def command(
     from scalegate.explain.plan.quota_changes import parse_setting, parse_sweep
 
     _check_sweep(sweep or [], plot)
-    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
     snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
     _check_rights(snapshot)
     subjects, view = subjects_in(snapshot), snapshot.view()

@@ -40,7 +40,7 @@ def command(
 
     if watch and files:
         raise UserError("--watch needs a live cluster; leave out -f")
-    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
 
     def look(first: bool = False) -> list["Status"]:
         snapshot = source.read(quota=False)

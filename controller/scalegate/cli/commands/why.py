@@ -25,7 +25,7 @@ def command(
     from scalegate.explain.inputs.subjects import pick, subjects_in
     from scalegate.explain.why.explainer import Explainer
 
-    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups)
+    source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
     snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
     subject = pick(snapshot, subjects_in(snapshot), name, source.namespace)
     warn_of(snapshot.bad)

@@ -83,10 +83,10 @@ def shortage_json(shortage: Shortage) -> dict[str, str]:
 
 
 def parse_requests(texts: Sequence[str], subjects: Sequence[Subject], target: Subject) -> Requests:
-    """GROUP=N, or CLUSTER/GROUP=N for a neighbour that grows first."""
+    """GROUP=N, or CLUSTER/GROUP=N for a neighbour that grows first. +N is so many more than now."""
     requests: Requests = {}
     for text in (each for given in texts for each in given.split(",")):
-        match = re.fullmatch(r"\s*(?:(.+)/)?(.+?)\s*=\s*([0-9]{1,10})\s*", text)
+        match = re.fullmatch(r"\s*(?:(.+)/)?(.+?)\s*=\s*(\+?[0-9]{1,10})\s*", text)
         if not match or int(match[3]) > MAX_INT32:
             raise UserError(f"--replicas {shown(text)}: write GROUP=N with a whole number, as in reserved=4")
         owner = match[1] or target.entry.name
@@ -100,7 +100,8 @@ def parse_requests(texts: Sequence[str], subjects: Sequence[Subject], target: Su
             raise UserError(
                 f"--replicas {shown(text)}: {subject.entry.title} has no such worker group; {has}"
             )
-        requests.setdefault(subject.cluster.uid, {})[match[2]] = int(match[3])
+        base = groups[match[2]] if match[3].startswith("+") else 0
+        requests.setdefault(subject.cluster.uid, {})[match[2]] = base + int(match[3])
     return requests
 
 

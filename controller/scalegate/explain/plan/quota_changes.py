@@ -53,7 +53,7 @@ def parse_setting(view: View, ours: Collection[str], text: str) -> Setting:
     """`ours` are the queues that are meant when none is named."""
     try:
         figure, value = _split(view, ours, text, "AMOUNT, as in reserved/cpu=8")
-        return figure, _amount(figure, value)
+        return figure, _amount(view, figure, value)
     except ValueError as error:
         raise UserError(f"--set {shown(text)}: {plain(error)}") from None
 
@@ -61,7 +61,11 @@ def parse_setting(view: View, ours: Collection[str], text: str) -> Setting:
 def parse_sweep(view: View, ours: Collection[str], text: str) -> list[Setting]:
     try:
         figure, value = _split(view, ours, text, "FROM..TO[:STEP], as in reserved/cpu=0..8")
-        amounts = _range(figure, value) if ".." in value else [_amount(figure, v) for v in value.split(",")]
+        amounts = (
+            _range(view, figure, value)
+            if ".." in value
+            else [_amount(view, figure, v) for v in value.split(",")]
+        )
         if len(amounts[: MOST_POINTS + 1]) > MOST_POINTS:
             raise ValueError(f"more than {MOST_POINTS} values; take larger steps, as in 0..1000:50")
         return [(figure, amount) for amount in amounts]
@@ -123,8 +127,20 @@ def _figure(view: View, ours: Collection[str], path: str) -> Figure:
     raise ValueError(f"no such quota; write {_FORM}" + (f", such as {known}" if known else ""))
 
 
-def _amount(figure: Figure, text: str) -> int | None:
-    return None if text.strip().lower() == NO_LIMIT and figure.field != _NOMINAL else _number(figure, text)
+def _amount(view: View, figure: Figure, text: str) -> int | None:
+    if text.strip().lower() == NO_LIMIT and figure.field != _NOMINAL:
+        return None
+    return _base(view, figure, text) + _number(figure, text)
+
+
+def _base(view: View, figure: Figure, text: str) -> int:
+    """Kubernetes reads +8 as 8, but whoever types it here means 8 more than now."""
+    if not text.strip().startswith("+"):
+        return 0
+    present: int | None = getattr(figure.quota(view), _FIELDS[figure.field])
+    if present is None:
+        raise ValueError(f"there is no {figure.field} to add to; leave out the +")
+    return present
 
 
 def _number(figure: Figure, text: str) -> int:
@@ -133,14 +149,15 @@ def _number(figure: Figure, text: str) -> int:
     return to_units(figure.resource, nanos)
 
 
-def _range(figure: Figure, text: str) -> range:
+def _range(view: View, figure: Figure, text: str) -> range:
     match = re.fullmatch(r"([^:]+?)\.\.([^:]+?)(?::(.+))?", text)
     if not match or "..." in text:
         raise ValueError("write the range as FROM..TO or FROM..TO:STEP")
-    unit = match[2].strip().lstrip("0123456789.")  # 0..8Gi goes in steps of 1Gi
+    unit = match[2].strip().lstrip("+0123456789.")  # 0..8Gi goes in steps of 1Gi
     first, last, step = (_number(figure, each) for each in (match[1], match[2], match[3] or f"1{unit}"))
-    if first and re.fullmatch(r"[0-9.]+[KMGTPE]i?", meant := match[1].strip() + unit):
+    if first and re.fullmatch(r"\+?[0-9.]+[KMGTPE]i?", meant := match[1].strip() + unit):
         raise ValueError(f"FROM has no unit; write {meant}")  # nobody means 16 bytes by 16..64Gi
+    first, last = first + _base(view, figure, match[1]), last + _base(view, figure, match[2])
     if first > last or not step:
         raise ValueError("FROM must not be above TO, and STEP must be above 0")
     return range(first, last + 1, step)
