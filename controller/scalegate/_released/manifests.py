@@ -1,6 +1,7 @@
 """The earlier names of `scalegate.manifests`."""
 
 MODULES = {
+    "manifests.autoscaler_version": ["_released.manifests_adapters", "model.ray_spec"],
     "manifests.bundle": ["manifests.shipping.bundle"],
     "manifests.command": ["manifests.shipping.command"],
     "manifests.editing": ["manifests.text.editing"],

@@ -21,11 +21,11 @@ from scalegate.experiment.inputs import (
 )
 from scalegate.experiment.scenario import Neighbour, Quota, Timers, Variant
 from scalegate.kube.kinds import LOCAL_QUEUE
-from scalegate.manifests.autoscaler_version import V2_VARIABLE
 from scalegate.manifests.enabling.objects import enable
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.manifests.reading import Object
 from scalegate.model.parsing import ELASTIC_ANNOTATION, KUEUE, QUEUE_LABEL
+from scalegate.model.ray_spec import V2_VARIABLE
 from scalegate.operator.settings import EXPERIMENT_LABEL
 from scalegate.sandbox import builders
 from scalegate.sandbox import names as sandbox

@@ -39,6 +39,7 @@ SUITABLE = {
     "the volume's name is taken": ray_object(volumes=[{"name": names.EXTENSION_CONFIG_MAP, "emptyDir": {}}]),
     "own priorities": with_priorities(10, 1, "reserved=10, spot=1"),
     "some priorities": with_priorities(10, 0, "spot=1"),
+    "a placeholder of Flux": with_options(resources={"limits": {"cpu": "${CPU}"}}),
     "own idle setting": ray_object(annotations={names.IDLE_SECONDS: "600"}),
 }
 

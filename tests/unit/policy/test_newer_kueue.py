@@ -2,8 +2,9 @@
 
 import pytest
 
-from scalegate.model.parsing import parse
+from scalegate.model.parsing import QUEUE_LABEL, parse
 from scalegate.model.pods import PodShape
+from scalegate.policy.problems import problems_of
 from scalegate.quota.cost import pod_cost
 from scalegate.sandbox.builders import merged, resource_group
 from tests.support.objects import Policy, cluster, group, obj, pods, queue, slices, view_of
@@ -56,6 +57,15 @@ def test_a_gate_is_sized_by_the_charge_and_outlives_the_sign_of_it(charge, allow
     withdrawn = DEFAULT_OF_1, cluster(group("a", 0)), limits_only(0)
     assert policy.show(queue(a=charge - 1), *withdrawn).wait(20).allowances() == {"a": 0}
     assert policy.show(queue(a=charge), *withdrawn).wait(20).allowances() == {}
+
+
+@pytest.mark.parametrize(("resources", "warned"), [({}, ["a"]), ({"requests": {"cpu": "2"}}, [])])
+def test_a_container_whose_cost_depends_on_the_release_is_a_problem(resources, warned):
+    own = group("a", 1)
+    own["template"]["spec"]["containers"] = [merged(LIMIT_OF_2[0], {"resources": resources})]
+    view = view_of(queue(a=9), DEFAULT_OF_1, cluster(own, labels={QUEUE_LABEL: "main"}))
+    found = problems_of(view, view.clusters.get("ray"))
+    assert [each.group for each in found if each.code == "limit-or-default"] == warned
 
 
 def with_effective(objects, effective):

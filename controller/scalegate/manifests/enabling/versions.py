@@ -1,43 +1,36 @@
 """What a cluster's versions of Ray and its autoscaler leave off."""
 
-import re
 from collections.abc import Iterator
 
 from scalegate.contract import names
 from scalegate.contract.fallback import OLDEST_RAY
 from scalegate.contract.fields import Json, dig
 from scalegate.contract.priorities import format_priorities
-from scalegate.manifests.autoscaler_version import (
-    V2_VARIABLE,
-    kuberay_sees_v2,
-    ray_has_priorities,
-    variable_selects_v1,
-)
 from scalegate.manifests.enabling.priorities import priorities_in_fields, priorities_to_save
 from scalegate.manifests.ray_objects import as_cluster, field_name, head_container
-from scalegate.model.versions import Version, image_tag, version_of
+from scalegate.model.parsing import parse
+from scalegate.model.ray_spec import V2_VARIABLE, ClusterSpec
+from scalegate.model.versions import Version
 
-# The tag of any other image need not be Ray's version.
-_RAYS_IMAGE = re.compile(r"(^|/)rayproject/ray(-ml|-llm)?:")
-_PRIORITY_FIELD: Version = (2, 56)
+PRIORITY_FIELD: Version = (2, 56)
 
 
 def version_warnings(obj: Json) -> Iterator[str]:
-    cluster = as_cluster(obj)
+    spec = versions_in(as_cluster(obj))
     field = field_name(obj, "autoscalerOptions.version")
     off = "selects autoscaler v1, so fallback and idle termination are off"
-    if dig(cluster, "spec", "autoscalerOptions", "version") == "v1":
+    if spec.autoscaler.version == "v1":
         yield f"{field} {off}; set it to v2"
-    elif variable_selects_v1(cluster):
+    elif spec.variable_selects_v1:
         yield f"the head's {V2_VARIABLE} {off}; remove the variable"
-    ray = _ray_version(cluster)
+    ray = spec.likely_ray
     if ray and ray < OLDEST_RAY:
         oldest = "{}.{}".format(*OLDEST_RAY)
         yield (
             f"on Ray {ray[0]}.{ray[1]} fallback is off, so gates and priorities have no effect, "
             f"and idle termination is untested; use Ray {oldest} or later"
         )
-    if priorities_in_fields(obj) and not (ray_has_priorities(cluster) and kuberay_sees_v2(cluster)):
+    if priorities_in_fields(obj) and not (spec.declares_ray(PRIORITY_FIELD) and spec.kuberay_sees_v2):
         mend = "set both"
         if has_no_priority_field(obj):
             saved = format_priorities(priorities_to_save(obj))
@@ -47,12 +40,18 @@ def version_warnings(obj: Json) -> Iterator[str]:
 
 def has_no_priority_field(obj: Json) -> bool:
     """Whether Ray is known to be too old for it, so that only the annotation can rank the groups."""
-    ray = _ray_version(as_cluster(obj))
-    return ray is not None and ray < _PRIORITY_FIELD
+    ray = versions_in(as_cluster(obj)).likely_ray
+    return ray is not None and ray < PRIORITY_FIELD
 
 
-def _ray_version(cluster: Json) -> Version | None:
-    """The head's image decides what runs. `rayVersion` only claims it."""
-    image = str(head_container(cluster).get("image"))
-    by_image = version_of(image_tag(image)) if _RAYS_IMAGE.search(image) else None
-    return by_image or version_of(str(dig(cluster, "spec", "rayVersion")).lstrip())
+def versions_in(cluster: Json) -> ClusterSpec:
+    """Reads only the fields that name a version. The others may still hold a template's placeholders."""
+    options, head = dig(cluster, "spec", "autoscalerOptions") or {}, head_container(cluster)
+    variables = [each for each in head.get("env") or [] if each.get("name") == V2_VARIABLE]
+    container = {"image": str(head.get("image") or ""), "env": variables}
+    spec = {
+        "rayVersion": dig(cluster, "spec", "rayVersion"),
+        "autoscalerOptions": {key: str(options.get(key) or "") for key in ("version", "image")},
+        "headGroupSpec": {"template": {"spec": {"containers": [container]}}},
+    }
+    return parse(ClusterSpec, {"metadata": {"name": ""}, "spec": spec})

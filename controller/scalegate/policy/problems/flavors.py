@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from scalegate.model.clusters import Cluster, Mode
 from scalegate.model.problem import Blocks, Level, Problem
 from scalegate.model.queues import ClusterQueue, Quota
+from scalegate.model.view import View
 from scalegate.model.wording import listed
 from scalegate.model.workloads import PodSet
 from scalegate.quota.assign import Ask, Request
-from scalegate.quota.cost import pod_cost
+from scalegate.quota.cost import costs_by_release, pod_cost
 from scalegate.quota.flavors import is_eligible
 from scalegate.quota.ledger import Ledger, Rank
 
@@ -20,6 +21,8 @@ def flavor_problems(
     group = next((each.name for each in cluster.groups if each.pod_set == name), "")
     what = f"group {group}" if group else f"the {name}"
     cost = pod_cost(view, cluster.namespace, pod_set.shape, as_pod=cluster.mode is Mode.POD)
+    if cluster.mode is not Mode.POD:
+        yield from _limit_or_default(view, cluster, pod_set, what, group)
     request = Request(empty, queue, Rank(0, 0), [Ask(name, pod_set.shape, cost)])
     if request.without_flavor():
         whole = (
@@ -48,6 +51,22 @@ def flavor_problems(
     if group and cluster.mode is Mode.ELASTIC and (name in held or not pod_set.count):
         first = held.get(name) or request.assign({name: 0}).flavors.get(name, {})
         yield from _sticking(empty, queue, Ask(name, pod_set.shape, cost, flavors=first), group, held)
+
+
+def _limit_or_default(
+    view: View, cluster: Cluster, pod_set: PodSet, what: str, group: str
+) -> Iterator[Problem]:
+    older, newer = costs_by_release(view, cluster.namespace, pod_set.shape)
+    if differing := [resource for resource, amount in newer.items() if amount != older.get(resource)]:
+        yield Problem(
+            "limit-or-default",
+            what.removeprefix("the "),
+            f"A container of {what} has a limit but no request for {listed(differing)}. Kueue before "
+            "0.18.7 and 0.19.3 charges the LimitRange's default for it, and later releases charge the limit",
+            "set its requests, so that the quota is what the pods use",
+            Level.WARNING,
+            group=group,
+        )
 
 
 def _sticking(
