@@ -6,7 +6,7 @@ from typing import Annotated
 
 from scalegate.contract.fields import MAX_INT32, Json
 from scalegate.model.parsing import Condition, LabelPairs, Name, Nanos, at, parse
-from scalegate.model.pods import Toleration
+from scalegate.model.pods import Requirement, Toleration
 from scalegate.model.quantity import to_units
 
 # A flavor and a resource: what Kueue keeps quota for.
@@ -57,6 +57,8 @@ class ClusterQueue(Cohort):
     policies: Policies
     reserved: Usage  # from the status, which lags by a second
     inactive: str  # Kueue's words, or empty
+    namespaces: tuple[Requirement, ...] | None = ()  # its selector; without one it takes no namespace
+    admission_checks: tuple[str, ...] = ()
 
     def covers(self, resource: str) -> bool:
         return any(resource in group.resources for group in self.resource_groups)
@@ -117,12 +119,30 @@ class _EffectiveQuotas:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class _Selector:
+    labels: Annotated[LabelPairs, at("matchLabels")] = ()
+    expressions: Annotated[tuple[Requirement, ...], at("matchExpressions")] = ()
+
+    def requirements(self) -> tuple[Requirement, ...]:
+        equal = (Requirement(key=key, operator="In", values=(value,)) for key, value in self.labels)
+        return (*equal, *self.expressions)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Check:
+    name: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Node:
     name: Annotated[Name, at("metadata.name")]
     parent: Annotated[Name, at("spec.cohortName", "spec.cohort", "spec.parentName", "spec.parent")] = ""
     specified: Annotated[tuple[_ResourceGroup, ...], at("spec.resourceGroups")] = ()
     effective: Annotated[_EffectiveQuotas | None, at("status.effectiveQuotas")] = None
     policies: Annotated[Policies, at("spec")] = Policies()
+    namespaces: Annotated[_Selector | None, at("spec.namespaceSelector")] = None
+    checks: Annotated[tuple[_Check, ...], at("spec.admissionChecksStrategy.admissionChecks")] = ()
+    check_names: Annotated[tuple[str, ...], at("spec.admissionChecks")] = ()  # v1beta1
     reserved: Annotated[tuple[_FlavorAmounts, ...], at("status.flavorsReservation")] = ()
     conditions: Annotated[tuple[Condition, ...], at("status.conditions")] = ()
 
@@ -158,4 +178,6 @@ def parse_cluster_queue(obj: Json) -> ClusterQueue:
         policies=node.policies,
         reserved={slot: total.nominal for slot, total in _by_slot(node.reserved).items() if total.nominal},
         inactive=next(inactive, ""),
+        namespaces=node.namespaces and node.namespaces.requirements(),
+        admission_checks=(*node.check_names, *(check.name for check in node.checks)),
     )

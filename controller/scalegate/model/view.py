@@ -14,6 +14,7 @@ from scalegate.model.parsing import Key, parse, uid_of
 from scalegate.model.pods import Pod, parse_pod
 from scalegate.model.quantity import summed
 from scalegate.model.queues import (
+    NEVER,
     ClusterQueue,
     Cohort,
     Flavor,
@@ -85,6 +86,7 @@ class View:
         self.queues: Table[ClusterQueue] = self._tables["ClusterQueue"]
         self.queue_named = self.queues.index(lambda q: q.name)
         self.queues_in = self.queues.index(lambda q: q.parent)
+        self.reclaiming_in = self.queues.index(lambda q: q.policies.reclaim != NEVER and q.parent)
         self.cohorts: Table[Cohort] = self._tables["Cohort"]
         self._cohort_named = self.cohorts.index(lambda c: c.name)
         self.cohorts_in = self.cohorts.index(lambda c: c.parent)

@@ -22,7 +22,7 @@ def is_eligible(shape: PodShape, flavor: Flavor) -> bool:
     if any(labels.get(key, value) != value for key, value in shape.node_selector):
         return False
     return not shape.affinity or any(
-        all(_meets(labels, each) for each in term.requirements if each.key in labels)
+        all(meets(labels, each) for each in term.requirements if each.key in labels)
         for term in shape.affinity
     )
 
@@ -32,7 +32,7 @@ def matches_node(shape: PodShape, node: Node) -> bool:
     labels = dict(node.labels)
 
     def is_met(each: Requirement) -> bool:
-        return _meets(labels, each) if each.key in labels else each.operator in ("NotIn", "DoesNotExist")
+        return meets(labels, each) if each.key in labels else each.operator in ("NotIn", "DoesNotExist")
 
     return (
         all(labels.get(key) == value for key, value in shape.node_selector)
@@ -54,8 +54,9 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
     return toleration.operator == "Exists" or toleration.value == taint.value
 
 
-def _meets(labels: Mapping[str, str], requirement: Requirement) -> bool:
-    value = labels[requirement.key]
+def meets(labels: Mapping[str, str], requirement: Requirement) -> bool:
+    if (value := labels.get(requirement.key)) is None:
+        return requirement.operator in ("NotIn", "DoesNotExist")
     if requirement.operator in _COMPARISONS:
         return len(requirement.values) == 1 and _compares(requirement.operator, value, requirement.values[0])
     listed = value in requirement.values

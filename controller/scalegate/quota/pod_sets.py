@@ -14,8 +14,12 @@ HEAD = "head"
 SUBMITTER = "submitter"
 
 # KubeRay's defaults.
-_AUTOSCALER = parse(Container, {"resources": {"requests": {"cpu": "500m", "memory": "512Mi"}}})
-_SUBMITTER = parse(Container, {"resources": {"requests": {"cpu": "500m", "memory": "200Mi"}}})
+_HALF_A_CPU = {"cpu": "500m", "memory": "512Mi"}
+_AUTOSCALER = parse(Container, {"resources": {"requests": _HALF_A_CPU, "limits": _HALF_A_CPU}})
+_SUBMITTER = parse(
+    Container,
+    {"resources": {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}},
+)
 _REDIS_CLEAN_UP = parse(Container, {"resources": {"requests": {"cpu": "200m", "memory": "256Mi"}}})
 
 

@@ -3,13 +3,16 @@
 The controller asks on every decision, so a check reads a few records and searches nothing.
 """
 
+from dataclasses import replace
+
 from scalegate.model.clusters import Cluster
 from scalegate.model.extension import head_pod_of
 from scalegate.model.problem import Blocks, Level, Problem
 from scalegate.model.versions import Version, version_of
 from scalegate.model.view import View
-from scalegate.policy.problems.autoscaler import autoscaler_problems
+from scalegate.policy.problems.autoscaler import autoscaler_problems, is_running_job
 from scalegate.policy.problems.modes import mode_problems
+from scalegate.policy.problems.namespace_limits import namespace_problems
 from scalegate.policy.problems.queues import queue_problems
 from scalegate.policy.problems.settings import setting_problems
 from scalegate.quota.ledger import Ledger
@@ -27,10 +30,27 @@ def problems_of(view: View, cluster: Cluster, empty: Ledger | None = None) -> tu
         found += autoscaler_problems(view, cluster)
         found += mode_problems(view, cluster)
         found += queue_problems(empty or Ledger(view, empty=True), cluster)
-    return tuple(dict.fromkeys(found))
+        found += namespace_problems(view, cluster)
+    return tuple(_for_running_job(cluster, each) for each in dict.fromkeys(found))
 
 
 def _kuberay_version(view: View, cluster: Cluster) -> Version:
     """The installed one, or else the one that made the head pod. Unknown counts as new."""
     head = head_pod_of(view, cluster)
     return view.kuberay_version or version_of(head and head.kuberay_version) or (1, 8)
+
+
+def _for_running_job(cluster: Cluster, problem: Problem) -> Problem:
+    """KubeRay reads a RayJob's cluster once, so a change to the RayJob does nothing for the present run."""
+    if not is_running_job(cluster) or problem.code == "extension-missing":  # its remedy says so itself
+        return problem
+    if problem.subject.startswith(cluster.spec_path):
+        return replace(
+            problem, remedy=f"{problem.remedy}, and submit the RayJob again: a running one keeps its spec"
+        )
+    if problem.subject.startswith("scalegate.dev/"):
+        where = (
+            f"for this run do that on RayCluster {cluster.name}, since a RayJob's annotations are copied once"
+        )
+        return replace(problem, remedy=f"{problem.remedy}; {where}")
+    return problem

@@ -59,10 +59,21 @@ def autoscaler_problems(view: View, cluster: Cluster) -> Iterator[Problem]:
         yield problem("extension-missing", options, sentence, how_to_enable(cluster))
 
 
+def is_running_job(cluster: Cluster) -> bool:
+    return (
+        cluster.exists
+        and not cluster.in_file
+        and cluster.parent is not None
+        and cluster.parent.kind == "RayJob"
+    )
+
+
 def how_to_enable(cluster: Cluster) -> str:
     """Kueue's webhook refuses the original file once a cluster is admitted."""
     if cluster.in_file:
         return "apply the output of scalegate enable -f FILE"
+    if is_running_job(cluster):
+        return "a running RayJob keeps its autoscaler; pass the next one through scalegate enable -f FILE"
     kind, name = (
         (cluster.parent.kind, cluster.parent.name) if cluster.parent else ("RayCluster", cluster.name)
     )

@@ -1,9 +1,12 @@
-"""Problems between one pod set and the flavors of its ClusterQueue."""
+"""Problems between a cluster's pod sets and the flavors and quota of their ClusterQueue."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from scalegate.contract import names
 from scalegate.model.clusters import Cluster, Mode
 from scalegate.model.problem import Blocks, Level, Problem
+from scalegate.model.quantity import format_amount
 from scalegate.model.queues import ClusterQueue, Quota
 from scalegate.model.view import View
 from scalegate.model.wording import listed
@@ -12,30 +15,73 @@ from scalegate.quota.assign import Ask, Request
 from scalegate.quota.cost import costs_by_release, pod_cost
 from scalegate.quota.flavors import is_eligible
 from scalegate.quota.ledger import Ledger, Rank
+from scalegate.quota.pod_sets import HEAD
+
+_ANY_RANK = Rank(0, 0)  # an empty ledger has nobody to preempt
 
 
 def flavor_problems(
-    empty: Ledger, queue: ClusterQueue, cluster: Cluster, pod_set: PodSet
+    empty: Ledger, queue: ClusterQueue, cluster: Cluster, sets: Sequence[PodSet]
 ) -> Iterator[Problem]:
-    view, name, subject = empty.view, pod_set.name, f"ClusterQueue {queue.name}"
-    group = next((each.name for each in cluster.groups if each.pod_set == name), "")
-    what = f"group {group}" if group else f"the {name}"
-    cost = pod_cost(view, cluster.namespace, pod_set.shape, as_pod=cluster.mode is Mode.POD)
-    if cluster.mode is not Mode.POD:
-        yield from _limit_or_default(view, cluster, pod_set, what, group)
-    request = Request(empty, queue, Rank(0, 0), [Ask(name, pod_set.shape, cost)])
-    if request.without_flavor():
-        whole = (
-            ", which blocks the whole cluster even at zero replicas" if group and cluster.local_queue else ""
-        )
-        flavors = listed(flavor for each in queue.resource_groups for flavor in each.flavors)
-        sentence = f"No flavor of {subject} accepts {what}{whole}"
-        remedy = f"match its nodeSelector, affinity and tolerations to one of {flavors}"
-        blocks = Blocks.GROUP if group and not whole else Blocks.CLUSTER
-        yield Problem("no-eligible-flavor", subject, sentence, remedy, blocks=blocks, group=group)
-        return
-    uncovered = [resource for resource, amount in cost.items() if amount and not queue.covers(resource)]
+    """`sets` are the pod sets of the cluster that go to this queue."""
+    view, as_pod = empty.view, cluster.mode is Mode.POD
+    groups = {group.pod_set: group.name for group in cluster.groups}
+    admitted = next((each for each in reversed(view.slices_of(cluster)) if each.reserved_in), None)
+    held = {name: each.flavors for name, each in admitted.holdings.items()} if admitted else {}
+    asks, placeable = [], True
+    for pod_set in sets:
+        name, group = pod_set.name, groups.get(pod_set.name, "")
+        ask = Ask(name, pod_set.shape, pod_cost(view, cluster.namespace, pod_set.shape, as_pod=as_pod))
+        asks.append(ask)
+        if not as_pod:
+            yield from _limit_or_default(
+                view, cluster, pod_set, f"group {group}" if group else f"the {name}", group
+            )
+        choices = _choices(view, queue, ask)
+        if not all(choices):
+            placeable = False
+            yield _no_flavor(queue, cluster, name, group)
+            continue
+        yield from _uncovered(view, queue, ask, group, bool(pod_set.count and cluster.local_queue))
+        if group and cluster.mode is Mode.ELASTIC:
+            if name in held:
+                yield from _sticking(empty, queue, replace(ask, flavors=held[name]), group, held)
+            elif not pod_set.count and any(len(each) > 1 for each in choices):
+                first = Request(empty, queue, _ANY_RANK, [ask]).assign({name: 0}).flavors.get(name, {})
+                yield from _sticking(empty, queue, replace(ask, flavors=first), group, held)
+    if placeable and not admitted:
+        # In pod mode the head starts by itself, and workers that do not fit wait.
+        counts = {each.name: each.count for each in sets if not as_pod or each.name == HEAD}
+        yield from _too_large(empty, queue, cluster, [ask for ask in asks if ask.name in counts], counts)
+
+
+def _choices(view: View, queue: ClusterQueue, ask: Ask) -> list[list[str]]:
+    """The flavors that accept the pods, for each resource group that they need."""
+    return [
+        [
+            name
+            for name in each.flavors
+            if (found := view.flavor_named.one(name)) and is_eligible(ask.shape, found)
+        ]
+        for each in queue.resource_groups
+        if "pods" in each.resources or not each.resources.isdisjoint(ask.cost)
+    ]
+
+
+def _no_flavor(queue: ClusterQueue, cluster: Cluster, name: str, group: str) -> Problem:
+    subject, what = f"ClusterQueue {queue.name}", f"group {group}" if group else f"the {name}"
+    whole = ", which blocks the whole cluster even at zero replicas" if group and cluster.local_queue else ""
+    flavors = listed(flavor for each in queue.resource_groups for flavor in each.flavors)
+    remedy = f"match its nodeSelector, affinity and tolerations to one of {flavors}"
+    blocks = Blocks.GROUP if group and not whole else Blocks.CLUSTER
+    sentence = f"No flavor of {subject} accepts {what}{whole}"
+    return Problem("no-eligible-flavor", subject, sentence, remedy, blocks=blocks, group=group)
+
+
+def _uncovered(view: View, queue: ClusterQueue, ask: Ask, group: str, at_start: bool) -> Iterator[Problem]:
+    uncovered = [resource for resource, amount in ask.cost.items() if amount and not queue.covers(resource)]
     if uncovered and not (view.config and view.config.quota_check == "IgnoreUndeclared"):
+        subject, what = f"ClusterQueue {queue.name}", f"group {group}" if group else f"the {ask.name}"
         unless = "" if view.config else "; if Kueue's configuration excludes it, pass --kueue-config"
         yield Problem(
             "uncovered-resource",
@@ -43,14 +89,32 @@ def flavor_problems(
             f"{subject} has no quota for {listed(uncovered)}, which {what} requests",
             f"add it to coveredResources{unless}",
             Level.ERROR if view.config else Level.WARNING,
-            Blocks.GROUP if group and not (pod_set.count and cluster.local_queue) else Blocks.CLUSTER,
+            Blocks.GROUP if group and not at_start else Blocks.CLUSTER,
             group,
         )
-    admitted = next((each for each in reversed(view.slices_of(cluster)) if each.reserved_in), None)
-    held = {name: each.flavors for name, each in admitted.holdings.items()} if admitted else {}
-    if group and cluster.mode is Mode.ELASTIC and (name in held or not pod_set.count):
-        first = held.get(name) or request.assign({name: 0}).flavors.get(name, {})
-        yield from _sticking(empty, queue, Ask(name, pod_set.shape, cost, flavors=first), group, held)
+
+
+def _too_large(
+    empty: Ledger, queue: ClusterQueue, cluster: Cluster, asks: list[Ask], counts: dict[str, int]
+) -> Iterator[Problem]:
+    request = Request(empty, queue, _ANY_RANK, asks)
+    if shortages := request.assign(counts).shortages:
+        least = counts | {g.pod_set: g.min_replicas * g.hosts for g in cluster.groups if g.pod_set in counts}
+        shrinks = cluster.mode is Mode.ELASTIC and request.assign(least).fits
+        if shrinks and (found := cluster.settings.get(names.ON_REFUSAL)) and found.value == "fall-back":
+            return  # the controller lowers them
+        short = shortages[0]
+        needed, room = (format_amount(short.resource, each) for each in (short.needed, short.room))
+        yield Problem(
+            "exceeds-quota",
+            f"ClusterQueue {queue.name}",
+            f"It can never start: it needs {needed} {short.resource} of flavor {short.flavor}, and "
+            f"ClusterQueue {queue.name} can get at most {room}, even when nothing else runs",
+            "lower replicas, which the autoscaler raises later, or raise the quota"
+            if shrinks
+            else "raise the quota, or ask for less",
+            blocks=Blocks.CLUSTER,
+        )
 
 
 def _limit_or_default(
@@ -90,7 +154,7 @@ def _sticking(
         flavors = filter(None, map(empty.view.flavor_named.one, rivals))
         rivals = [flavor.name for flavor in flavors if is_eligible(ask.shape, flavor)]
     if rivals:
-        shortages = Request(empty, queue, Rank(0, 0), [ask]).assign({ask.name: 1}).shortages
+        shortages = Request(empty, queue, _ANY_RANK, [ask]).assign({ask.name: 1}).shortages
         never = f", which has too little {shortages[0].resource} for even one pod" if shortages else ""
         start = (
             f"Kueue keeps group {group} on"
