@@ -11,7 +11,7 @@ from scalegate.cli.output import tell
 if TYPE_CHECKING:
     from scalegate.explain.inputs.snapshot import Entry, Snapshot
     from scalegate.kube.client import Client
-    from scalegate.model.defaults import KueueConfig
+    from scalegate.model.cost_rules import KueueConfig
 
 Name = Annotated[
     str | None,

@@ -25,6 +25,14 @@ class FieldError(ValueError):
         return FieldError(field, self.problem, self.mend)
 
 
+class Unreadable(ValueError):
+    """A bad value, for a reader that does not know which field holds it."""
+
+    def __init__(self, problem: str, mend: str) -> None:
+        super().__init__(f"{problem}; {mend}")
+        self.problem, self.mend = problem, mend
+
+
 def shown(value: object) -> str:
     """A user's value as it appears in a message: quoted, on one line, and short."""
     text = repr(value)

@@ -4,7 +4,7 @@ import math
 import re
 from datetime import datetime, timezone
 
-from scalegate.contract.fields import shown
+from scalegate.contract.fields import Unreadable, shown
 
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
@@ -35,7 +35,7 @@ def parse_duration(text: str) -> float:
     if re.fullmatch(_NUMBER, text):
         return float(text)
     if not re.fullmatch(f"(?:{_PART.pattern}){{1,5}}", text):
-        raise ValueError(f"{shown(text)} is not a duration; write it like 90s, 30m or 1h30m")
+        raise Unreadable(f"{shown(text)} is not a duration", "write it like 90s, 30m or 1h30m")
     return sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
 
 

@@ -1,7 +1,6 @@
 """The scenario file. It is a stored format: within a version, fields may be added but never change."""
 
-import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -14,10 +13,11 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from scalegate.contract.fields import FieldError, dig, shown
+from scalegate.contract.fields import FieldError, Unreadable, dig, shown
 from scalegate.contract.times import format_duration, parse_duration
 from scalegate.errors import UserError
 from scalegate.manifests.reading import Source, read_documents
+from scalegate.model.field_errors import translated
 from scalegate.model.parsing import without_nulls
 from scalegate.model.quantity import parse_quantity
 
@@ -37,13 +37,13 @@ def _as_text(value: Any) -> Any:
 
 def _printable(text: str) -> str:
     if any(ord(char) < 32 or 127 <= ord(char) < 160 or 0xD800 <= ord(char) < 0xE000 for char in text):
-        raise ValueError(f"{shown(text)} holds a control character; write it on one line")
+        raise Unreadable(f"{shown(text)} holds a control character", "write it on one line")
     return text
 
 
 def _quantity(value: Any) -> str:
     if parse_quantity(value) < 0:
-        raise ValueError(f"{shown(value)} is negative; write 0 or more")
+        raise Unreadable(f"{shown(value)} is negative", "write 0 or more")
     return str(value).strip()
 
 
@@ -51,7 +51,7 @@ def _seconds(least: float) -> BeforeValidator:
     def parse(value: Any) -> float:
         seconds = parse_duration(str(value))
         if not least <= seconds <= 86400:
-            raise ValueError(f"{shown(value)} is out of range; choose from {least:g}s to 24h")
+            raise Unreadable(f"{shown(value)} is out of range", f"choose from {least:g}s to 24h")
         return seconds
 
     return BeforeValidator(parse)
@@ -59,7 +59,9 @@ def _seconds(least: float) -> BeforeValidator:
 
 def _whole(seconds: float) -> float:
     if seconds % 1:
-        raise ValueError(f"Ray counts this in whole seconds; write it like {format_duration(seconds + 0.5)}")
+        raise Unreadable(
+            "Ray counts this in whole seconds", f"write it like {format_duration(seconds + 0.5)}"
+        )
     return seconds
 
 
@@ -189,20 +191,7 @@ def parse_scenario(value: Mapping[str, Any]) -> Scenario:
     try:
         return Scenario.model_validate(value)
     except ValidationError as failure:
-        # A misspelt field also makes the right one missing, and says more.
-        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        raise FieldError(_path(value, error["loc"]), *_explain(error)) from None
-
-
-def _path(value: Any, steps: Sequence[int | str]) -> str:
-    """As the user wrote it: an entry without a list has no index."""
-    path = ""
-    for step in steps:
-        if isinstance(step, int) and isinstance(value, list):
-            path, value = f"{path}[{step}]", value[step]
-        elif isinstance(step, str) and step != "[key]":
-            path, value = f"{path}.{step if step.isprintable() else shown(step)}", dig(value, step)
-    return path[1:200]
+        raise translated(failure, value, _fields_in) from None
 
 
 _PARTS: dict[str, type[_Part]] = {
@@ -214,39 +203,7 @@ _PARTS: dict[str, type[_Part]] = {
     "quota": Quota,
     "neighbour": Neighbour,
 }
-_EXPECTED = {
-    "string_type": "text; quote it",
-    "int_type": "a whole number; write it like 4, without quotes",
-    "float_type": "a number; write it like 4 or 0.5, without quotes or a unit",
-    "bool_type": "true or false; write it without quotes",
-    "list_type": "a list; start each entry with a dash",
-    "dict_type": "a mapping; check the indentation",
-    "model_type": "a mapping; check the indentation",
-}
 
 
-def _explain(error: Any) -> tuple[str, str]:
-    """The problem and the mend."""
-    kind, given = error["type"], shown(error["input"])
-    if kind == "missing":
-        return "is missing", "add it"
-    if kind == "extra_forbidden":
-        *parents, name = [step for step in error["loc"] if isinstance(step, str)]
-        known = [
-            str(each.alias) for each in (_PARTS[parents[-1]] if parents else Scenario).model_fields.values()
-        ]
-        close = difflib.get_close_matches(name[:100], known, 1)
-        return "is no field", f"write {close[0]}" if close else f"the fields are {', '.join(known)}"
-    if kind == "too_long":
-        sizes = error["ctx"]
-        return f"has {sizes['actual_length']} entries", f"keep to {sizes['max_length']}"
-    if kind in ("too_short", "string_too_short"):
-        return "is empty", "fill it in"
-    if kind == "value_error":
-        text = str(error["ctx"]["error"])
-    elif kind in _EXPECTED:
-        text = f"{given} is not {_EXPECTED[kind]}"
-    else:
-        text = f"{given} is not valid; it {error['msg'].partition(' ')[2]}"
-    problem, _, mend = text.rpartition("; ")
-    return problem, mend
+def _fields_in(path: list[str]) -> list[str]:
+    return [str(each.alias) for each in (_PARTS[path[-1]] if path else Scenario).model_fields.values()]

@@ -6,7 +6,7 @@ from pathlib import Path
 from scalegate.contract.fields import FieldError, dig
 from scalegate.errors import UserError
 from scalegate.manifests.reading import parse_documents, read_documents
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.parsing import parse
 
 _KEY = "controller_manager_config.yaml"

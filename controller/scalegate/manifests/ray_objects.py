@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from scalegate.contract.fields import MAX_INT32, FieldError, Json, dig, shown
+from scalegate.contract.fields import MAX_INT32, Json, dig, shown
+from scalegate.model.field_errors import wrong_type
 
 CLUSTER_SPEC = {
     "RayCluster": ("spec",),
@@ -28,13 +29,6 @@ _SHAPE = {
         }
     },
     "workerGroupSpecs": [{"groupName": str, "priority": int, "scaleStrategy": {"scaleGate": list}}],
-}
-_EXPECTED = {
-    str: ("text", "quote it"),
-    int: ("a 32-bit whole number", "write it like 10, without quotes"),
-    bool: ("true or false", "write it without quotes"),
-    dict: ("a mapping", "check the indentation"),
-    list: ("a list", "start each entry with a dash"),
 }
 
 
@@ -70,8 +64,7 @@ def check_fields(obj: Json) -> None:
 def _check(value: Any, shape: Any, path: str) -> None:
     expected: Any = shape if isinstance(shape, type) else type(shape)
     if value.__class__ != expected or (expected is int and abs(value) > MAX_INT32):
-        what, mend = _EXPECTED[expected]
-        raise FieldError(path, f"reads as {shown(value)}, which is not {what}", mend)
+        raise wrong_type(path, value, expected)
     if isinstance(shape, list):
         for index, item in enumerate(value):
             _check(item, shape[0], f"{path}[{index}]")

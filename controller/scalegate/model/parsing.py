@@ -1,4 +1,4 @@
-"""What the record modules share: field types, and pydantic's errors turned into ours."""
+"""What the record modules share: field types, and the call that fills a record."""
 
 import sys
 from collections.abc import Hashable, Mapping
@@ -16,8 +16,9 @@ from pydantic import (
     ValidationError,
 )
 
-from scalegate.contract.fields import FieldError, Json, shown
+from scalegate.contract.fields import Json
 from scalegate.contract.times import parse_time
+from scalegate.model.field_errors import translated
 from scalegate.model.quantity import Resources, parse_quantity, to_units
 
 T = TypeVar("T")
@@ -30,12 +31,6 @@ DEFAULT_QUEUE = "default"  # Kueue sends whatever has no label to a LocalQueue o
 
 # A namespace and a name.
 Key = tuple[str, str]
-
-# Where pydantic would name a Python type.
-_MENDS = {
-    **dict.fromkeys(("tuple_type", "frozen_set_type"), "input should be a list"),
-    **dict.fromkeys(("dict_type", "dataclass_type"), "input should be a mapping"),
-}
 
 
 def at(*paths: str) -> Any:
@@ -141,18 +136,11 @@ def parse(record: type[T], obj: Json) -> T:
         return adapter.validate_python(obj)
     except ValidationError:
         pass
+    obj = without_nulls(obj)
     try:
-        return adapter.validate_python(without_nulls(obj))
-    except ValidationError as error:
-        first = error.errors()[0]
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])[1:]
-        if first["type"] == "missing":
-            raise FieldError(path, "is missing", "add it") from None
-        if first["type"] == "value_error":
-            problem, _, mend = str(first["ctx"]["error"]).rpartition("; ")
-            raise FieldError(path, problem or mend, mend if problem else "correct it") from None
-        mend = _MENDS.get(first["type"]) or first["msg"][0].lower() + first["msg"][1:]
-        raise FieldError(path, f"{shown(first['input'])} is not valid", mend) from None
+        return adapter.validate_python(obj)
+    except ValidationError as failure:
+        raise translated(failure, obj) from None
 
 
 def without_nulls(value: Any) -> Any:

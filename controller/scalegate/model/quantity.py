@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TypeVar
 
-from scalegate.contract.fields import shown
+from scalegate.contract.fields import Unreadable, shown
 
 K = TypeVar("K")
 
@@ -27,7 +27,7 @@ def parse_quantity(value: object) -> int:
     """`500m`, `1.5Gi`, `1e3` or a number, in billionths."""
     nanos = _parse(str(value).strip()) if type(value) in (str, int, float) else None
     if nanos is None:
-        raise ValueError(f"{shown(value)} is not a quantity; write it like 2, 500m or 4Gi")
+        raise Unreadable(f"{shown(value)} is not a quantity", "write it like 2, 500m or 4Gi")
     return nanos
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from scalegate.contract.fields import Json
 from scalegate.model.clusters import PARENT_KINDS, Cluster, Service, parse_cluster
-from scalegate.model.defaults import KueueConfig, LimitRange, RuntimeClass
+from scalegate.model.cost_rules import KueueConfig, LimitRange, RuntimeClass
 from scalegate.model.nodes import Node, NodeHint, parse_node, parse_node_hint
 from scalegate.model.parents import Parent, parse_parent, stand_in_uid
 from scalegate.model.parsing import Key, parse, uid_of

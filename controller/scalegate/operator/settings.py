@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.policy.memory import Timers
 
 Address = tuple[str, int]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from scalegate.contract.fields import FieldError, Json
 from scalegate.contract.gates import NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED
 from scalegate.model.clusters import Cluster, Service
-from scalegate.model.defaults import KueueConfig, LimitRange
+from scalegate.model.cost_rules import KueueConfig, LimitRange
 from scalegate.model.nodes import Node, NodeHint
 from scalegate.model.pods import Pod
 from scalegate.model.queues import ClusterQueue, LocalQueue

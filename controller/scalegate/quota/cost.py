@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from scalegate.model.defaults import KueueConfig, Limit
+from scalegate.model.cost_rules import KueueConfig, Limit
 from scalegate.model.pods import Container, PodShape
 from scalegate.model.quantity import NANO, Resources, summed, to_units
 from scalegate.model.view import View

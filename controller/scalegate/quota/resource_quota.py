@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from scalegate.model.defaults import Limit
+from scalegate.model.cost_rules import Limit
 from scalegate.model.pods import Container, PodShape
 from scalegate.model.quantity import NANO, format_amount, summed, to_units
 from scalegate.model.resource_quotas import Refusal, ResourceQuota, ScopeRequirement

@@ -46,9 +46,12 @@ MISTAKES = {
         "timers.x: is no field; the fields are autoscalerInterval",
     ),
     "an entry of a list": (scenario({"demand": [{"count": 1}, {}]}), "steps[0].demand[1].count: is missing"),
-    "a bare number": (scenario({"demand": 4}), "steps[0].demand: 4 is not a mapping"),
-    "a fraction": (scenario({"demand": {"count": 1.5}}), "count: 1.5 is not a whole number"),
-    "true for a count": (scenario({"demand": {"count": True}}), "count: True is not a whole number"),
+    "a bare number": (scenario({"demand": 4}), "steps[0].demand: reads as 4, which is not a mapping"),
+    "a fraction": (scenario({"demand": {"count": 1.5}}), "count: reads as 1.5, which is not a whole number"),
+    "true for a count": (
+        scenario({"demand": {"count": True}}),
+        "count: reads as True, which is not a whole number",
+    ),
     "too much": (scenario({"demand": {"count": 1001}}), "count: 1001 is not valid; it should be less"),
     "Kubernetes' resource": (scenario({"demand": {"count": 1, "resources": {"cpu": 1}}}), "write CPU"),
     "a duration": (scenario({"hold": "soon"}), "steps[0].hold: 'soon' is not a duration; write it like"),
@@ -56,7 +59,10 @@ MISTAKES = {
     "part of a second": (scenario(timers={"idleTimeout": 1.5}), "idleTimeout: Ray counts this in whole"),
     "many steps": (scenario(*[{"hold": 1}] * 101), "steps: has 101 entries; keep to 100"),
     "many changes": (scenario({"demand": [{"count": 1}] * 51}), "demand: has 51 entries; keep to 50"),
-    "a name that YAML reads": (scenario(variants=[{"name": False}]), "name: False is not text; quote it"),
+    "a name that YAML reads": (
+        scenario(variants=[{"name": False}]),
+        "name: reads as False, which is not text; quote it",
+    ),
     "an escape in a name": (scenario(title="a\x1b[2J"), "title: 'a\\x1b[2J' holds a control character"),
     "one name twice": (scenario(variants=[{"name": "a"}] * 2), "variants[1].name: 'a' is taken"),
     "no manifests": (scenario(manifests=[]), "manifests: is missing"),
@@ -103,17 +109,17 @@ BROKEN = {
     "a volume without its dash": (
         "        containers:\n        - name: ray-worker",
         "        volumes: {name: data}\n        containers:\n        - name: ray-worker",
-        "spec.workerGroupSpecs[0].template.spec.volumes: {'name': 'data'} is not valid",
+        "spec.workerGroupSpecs[0].template.spec.volumes: reads as {'name': 'data'}, which is not a list",
     ),
     "a pod's annotations as a list": (
         "    template:\n",
         "    template:\n      metadata: {annotations: [a]}\n",
-        "spec.headGroupSpec.template.metadata.annotations: ['a'] is not valid; input should be a mapping",
+        "spec.headGroupSpec.template.metadata.annotations: reads as ['a'], which is not a mapping",
     ),
     "a class's labels as a list": (
         "apiVersion: v1\nkind: Namespace\nmetadata:",
         "apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata:\n  labels: [a]",
-        "PriorityClass research: metadata.labels: ['a'] is not valid",
+        "PriorityClass research: metadata.labels: reads as ['a'], which is not a mapping",
     ),
     "no cluster": ("kind: RayCluster", "kind: Other", "hold no RayCluster"),
 }

@@ -124,16 +124,22 @@ ERRORS = [
     (queue("q", None), f"{QUOTA}.nominalQuota: is missing; add it"),
     (cohort("c", (1, "a; b")), f"{QUOTA}.borrowingLimit: 'a; b' is not a quantity; write it like"),
     (merged(queue("q", 1), {"metadata": {"name": None}}), "metadata.name: is missing; add it"),
-    (waiting(count=-1), "spec.podSets[0].count: -1 is not valid; input should be greater than or equal to 0"),
+    (waiting(count=-1), "spec.podSets[0].count: -1 is not valid; it should be greater than or equal to 0"),
     (
         workload("w", "main", {"a": (1, pod_spec({"memory": "1GB"}))}),
         "spec.podSets[0].template.spec.containers[0].resources.requests.memory: '1GB' is not a quantity",
     ),
-    (merged(waiting(), {"spec": {"podSets": "a"}}), "spec.podSets: 'a' is not valid; input should be a list"),
-    (limit_range(type="Container", max=3), "spec.limits[0].max: 3 is not valid; input should be a mapping"),
+    (
+        merged(waiting(), {"spec": {"podSets": "a"}}),
+        "spec.podSets: reads as 'a', which is not a list; start each entry with a dash",
+    ),
+    (
+        limit_range(type="Container", max=3),
+        "spec.limits[0].max: reads as 3, which is not a mapping; check the indentation",
+    ),
     (
         merged(queue("q", 1), {"spec": {"resourceGroups": [7]}}),
-        "spec.resourceGroups[0]: 7 is not valid; input should be a mapping",
+        "spec.resourceGroups[0]: reads as 7, which is not a mapping; check the indentation",
     ),
     (limit_range(), "spec.limits[0].type: is missing; add it"),
 ]

@@ -4,7 +4,7 @@ import pytest
 
 from scalegate.contract import names
 from scalegate.contract.times import format_time
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.policy import notices
 from scalegate.sandbox.builders import merged
 from tests.support.objects import (

@@ -4,7 +4,7 @@ import pytest
 
 from scalegate.errors import UserError
 from scalegate.manifests.kueue_config import read_kueue_config
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.parsing import parse
 from scalegate.model.pods import PodShape
 from scalegate.quota.cost import pod_cost, reported_cost
@@ -160,7 +160,7 @@ def test_the_configuration_file(tmp_path, text):
             "resources: {transformations: [{input: a, strategy: replace}]}",
             r"kueue.yaml:1: Configuration: resources.transformations\[0\].strategy: .* 'Retain' or 'Replace'",
         ),
-        ("resources: {excludeResourcePrefixes: example.com}", "excludeResourcePrefixes: .* should be a list"),
+        ("resources: {excludeResourcePrefixes: example.com}", "excludeResourcePrefixes: .* not a list"),
     ],
 )
 def test_a_bad_configuration_file(tmp_path, text, error):

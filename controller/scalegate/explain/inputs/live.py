@@ -10,7 +10,7 @@ from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
 from scalegate.model.clusters import Cluster
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.pods import RAY_POD_SELECTOR
 
 _CORE_EVENT = Kind("v1", "Event", "events")

@@ -9,7 +9,7 @@ from scalegate.explain.wording import plain
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, check_fields
 from scalegate.manifests.reading import read_manifests
 from scalegate.model.clusters import Cluster
-from scalegate.model.defaults import KueueConfig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.parsing import Meta, parse, uid_of
 from scalegate.model.pods import Pod
 from scalegate.model.view import PARSERS, View

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from scalegate.contract.fields import MAX_INT32
 from scalegate.model.clusters import Cluster
-from scalegate.model.defaults import Limit
+from scalegate.model.cost_rules import Limit
 from scalegate.model.pods import PodShape
 from scalegate.model.problem import Blocks, Level, Problem
 from scalegate.model.quantity import format_amount, to_units
@@ -68,9 +68,7 @@ def _against_quotas(
     blocks = Blocks.GROUP if group else Blocks.CLUSTER
     for name, resources in quotas.unspecified(pod).items():
         subject = f"ResourceQuota {name}"
-        sentence = (
-            f"{subject} refuses the pods of {_title(group)}, since a container states no {listed(resources)}"
-        )
+        sentence = f"{subject} refuses the pods of {_title(group)}: a container states no {listed(resources)}"
         remedy = "state that in every container, or give it a default in a LimitRange"
         yield Problem("resource-quota", subject, sentence, remedy, blocks=blocks, group=group)
     if (room := quotas.room(pod)) and room.pods < wanted:
@@ -78,7 +76,7 @@ def _against_quotas(
         yield Problem(
             "resource-quota",
             subject,
-            f"The {room.resource} of {subject} has room for {counted(room.pods, 'pod')} of {_title(group)}, "
+            f"The {room.resource} of {subject} holds {counted(room.pods, 'pod')} of {_title(group)}, "
             f"which {'needs' if never else 'may ask for'} {least if never else wanted}, whatever Kueue admits",
             "raise the ResourceQuota" + (f", or lower {'min' if never else 'max'}Replicas" if group else ""),
             Level.ERROR if never else Level.WARNING,
