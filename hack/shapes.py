@@ -12,7 +12,15 @@ import yaml
 from scalegate.sandbox.programs import kuberay, kueue
 
 TARGET = Path(__file__).resolve().parents[1] / "controller/scalegate/manifests/schema/shapes.json"
-KINDS = ("rayclusters", "rayjobs", "rayservices", "clusterqueues", "cohorts", "localqueues", "resourceflavors")
+KINDS = (
+    "rayclusters",
+    "rayjobs",
+    "rayservices",
+    "clusterqueues",
+    "cohorts",
+    "localqueues",
+    "resourceflavors",
+)
 
 # A CRD leaves the metadata to the API server.
 _METADATA = {
@@ -49,12 +57,20 @@ def shape_of(schema: dict[str, Any], name: str, named: dict[str, Any]) -> Any:
 
 def digest() -> str:
     named: dict[str, Any] = {"metadata": {"fields": _METADATA}}
-    for file in sorted([*kuberay().crds.glob("*.yaml"), *kueue().crds.glob("*.yaml")], key=lambda each: each.name):
+    for file in sorted(
+        [*kuberay().crds.glob("*.yaml"), *kueue().crds.glob("*.yaml")], key=lambda each: each.name
+    ):
         if file.stem.partition("_")[2] in KINDS:
             crd = yaml.load(file.read_text(), yaml.CSafeLoader)["spec"]
             for version in crd["versions"]:
                 spec = shape_of(version["schema"]["openAPIV3Schema"]["properties"]["spec"], "spec", named)
-                fields = {"apiVersion": "any", "kind": "any", "metadata": "metadata", "spec": spec, "status": "any"}
+                fields = {
+                    "apiVersion": "any",
+                    "kind": "any",
+                    "metadata": "metadata",
+                    "spec": spec,
+                    "status": "any",
+                }
                 named[f"{crd['group']}/{version['name']}/{crd['names']['kind']}"] = {"fields": fields}
     lines = (f"{json.dumps(key)}:{json.dumps(each, separators=(',', ':'))}" for key, each in named.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"

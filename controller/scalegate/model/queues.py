@@ -178,6 +178,6 @@ def parse_cluster_queue(obj: Json) -> ClusterQueue:
         policies=node.policies,
         reserved={slot: total.nominal for slot, total in _by_slot(node.reserved).items() if total.nominal},
         inactive=next(inactive, ""),
-        namespaces=node.namespaces and node.namespaces.requirements(),
+        namespaces=node.namespaces.requirements() if node.namespaces else None,
         admission_checks=(*node.check_names, *(check.name for check in node.checks)),
     )

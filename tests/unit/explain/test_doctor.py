@@ -97,7 +97,7 @@ CASES = {
     "v1 by variable": ([with_v2_variable(value="0")], "error autoscaler-v1"),
     "a word that Ray takes for false": ([with_v2_variable(value="yes")], "error autoscaler-v1"),
     "an empty variable": ([with_v2_variable()], "error autoscaler-v1"),
-    "a variable set elsewhere": ([with_v2_variable(valueFrom={"configMapKeyRef": {}})], ""),
+    "a variable set elsewhere": ([with_v2_variable(valueFrom={"configMapKeyRef": {"key": "a"}})], ""),
     "true to Ray alone": ([with_v2_variable(value="True")], ""),
     "priority with the variable": ([with_v2_variable(priority=1, value="true")], ""),
     "priority, and true to Ray alone": (

@@ -37,7 +37,7 @@ def command(
     subjects, now = subjects_in(snapshot), time.time()
     facts: dict[str, str] = {}
     findings: list[Finding] = []
-    kueue = None
+    kueue = kuberay = None
     if source.client:
         from scalegate.explain.doctor.installation import look_at_installation
         from scalegate.explain.inputs.live import add_config_maps
@@ -45,8 +45,9 @@ def command(
         add_config_maps(source.client, snapshot, source.namespace)
         installation = look_at_installation(source.client)
         facts, kueue = installation.facts(now), installation.kueue_version
+        kuberay = installation.kuberay_version
         findings += installation.findings({each.cluster.namespace for each in subjects}, now)
-    findings += examine(snapshot, subjects, now, kueue)
+    findings += examine(snapshot, subjects, now, kueue, kuberay)
 
     if not subjects:
         out.tell(f"note: there is no RayCluster, RayJob or RayService to check in {source}")

@@ -1,6 +1,6 @@
 """The findings about the Ray objects in a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from scalegate.explain.doctor.extension import installed_for
@@ -8,8 +8,9 @@ from scalegate.explain.doctor.findings import Finding, error
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.inputs.subjects import Subject
 from scalegate.model.versions import Version
-from scalegate.policy.assessment import ONE_LOOK, assess
+from scalegate.policy.assessment import ONE_LOOK, Assessment, assess
 from scalegate.policy.memory import Memory
+from scalegate.policy.problems import Level
 from scalegate.policy.scope import whole_view
 
 
@@ -19,19 +20,39 @@ def blind_spots(snapshot: Snapshot) -> list[str]:
 
 
 def examine(
-    snapshot: Snapshot, subjects: Sequence[Subject], now: float, kueue: Version | None = None
+    snapshot: Snapshot,
+    subjects: Sequence[Subject],
+    now: float,
+    kueue: Version | None = None,
+    kuberay: Version | None = None,
 ) -> list[Finding]:
+    faults = (Level.ERROR, "invalid-value", snapshot.bad), (Level.WARNING, "unknown-field", snapshot.doubtful)
     findings = [
-        replace(error("invalid-value", f"{fault.field}: {fault.problem}", fault.mend), about=str(entry))
-        for entry, fault in snapshot.bad
+        Finding(level, check, f"{fault.field}: {fault.problem}", fault.mend, str(entry))
+        for level, check, pairs in faults
+        for entry, fault in pairs
     ]
     view = snapshot.view(replace(each.cluster, exists=each.exists) for each in subjects)
-    view.kueue_version = kueue
-    assessed = assess(view, whole_view(view), Memory(), now, ONE_LOOK).clusters
+    view.kueue_version, view.kuberay_version = kueue, kuberay
+    assessment = assess(view, whole_view(view), Memory(), now, ONE_LOOK)
     for subject in subjects:
         if not (subject.cluster.ignored or subject.finished):
-            problems = assessed[subject.cluster.uid].problems
-            found = [Finding(each.level, each.code, each.sentence, each.remedy) for each in problems]
-            found += installed_for(snapshot, subject.cluster, now)
+            found = [
+                *_problems(assessment, subject.cluster.uid),
+                *installed_for(snapshot, view.clusters.get(subject.cluster.uid) or subject.cluster, now),
+            ]
             findings += [replace(each, about=str(subject.entry)) for each in found]
     return list(dict.fromkeys(findings))
+
+
+def _problems(assessment: Assessment, uid: str) -> Iterator[Finding]:
+    if uid in assessment.faults:
+        problem = (
+            f"It cannot be assessed, so the controller leaves it alone: {assessment.faults[uid].error!r}"
+        )
+        yield error("assessment-failed", problem, "report this with its manifest")
+    else:
+        yield from (
+            Finding(each.level, each.code, each.sentence, each.remedy)
+            for each in assessment.clusters[uid].problems
+        )

@@ -12,8 +12,9 @@ from scalegate.explain.inputs.snapshot import Entry
 from scalegate.explain.wording import listed
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
-from scalegate.kube.crd import GateShape, gate_shape
+from scalegate.kube.crd import GateShape, field_schema, gate_shape
 from scalegate.kube.kuberay import operator_versions
+from scalegate.model.ray_spec import SPEC_PATHS
 from scalegate.model.versions import OBJECT_GATES, Version, image_tag, version_of
 
 _CLOCK_SKEW = 60.0  # a Lease's time comes from another machine
@@ -35,10 +36,15 @@ class Installation:
     shape: GateShape | None = None
     deployments: list[Object] | None = field(default_factory=list)  # the controller's; None when forbidden
     leases: Collection[Object] = ()
+    old_crds: Collection[str] = ()  # KubeRay's kinds whose CRD has no `autoscalerOptions.args`
 
     @property
     def kueue_version(self) -> Version | None:
         return min(filter(None, map(version_of, self.kueue)), default=None)
+
+    @property
+    def kuberay_version(self) -> Version | None:
+        return max(filter(None, map(version_of, self.kuberay)), default=None)
 
     def facts(self, now: float) -> dict[str, str]:
         def versions(installed: bool, found: Collection[str]) -> str:
@@ -69,12 +75,18 @@ class Installation:
 
     def findings(self, namespaces: Collection[str], now: float) -> Iterator[Finding]:
         """`namespaces` are those with Ray clusters in them."""
-        kuberay = list(filter(None, map(version_of, self.kuberay)))
         if not self.has_kueue or (self.kueue_version or (0, 17)) < (0, 17):
             yield error("kueue-version", "Kueue is missing or too old", "install Kueue 0.17 or later")
-        if not self.has_kuberay or max(kuberay, default=(1, 7)) < (1, 7):
+        if not self.has_kuberay or (self.kuberay_version or (1, 7)) < (1, 7):
             yield error("kuberay-version", "KubeRay is missing or too old", "install KubeRay 1.7 or later")
-        if self.shape is GateShape.STRINGS and max(kuberay, default=(0, 0)) >= OBJECT_GATES:
+        elif self.old_crds:
+            yield error(
+                "kuberay-crd-outdated",
+                f"The CRD of {listed(self.old_crds)} is older than KubeRay 1.7, and refuses or drops the "
+                "autoscalerOptions.args that start the extension. Helm never upgrades CRDs",
+                "apply the CRDs of your KubeRay with kubectl apply --server-side, before scalegate enable",
+            )
+        if self.shape is GateShape.STRINGS and (self.kuberay_version or (0, 0)) >= OBJECT_GATES:
             yield error(
                 "string-gate",
                 "The CRD has scaleGate as strings, and one of those stops KubeRay 1.8 reading any RayCluster",
@@ -110,15 +122,23 @@ def _first_container(deployment: Object) -> Object:
     return container
 
 
+def _ray_crds(client: Client) -> dict[str, Object]:
+    """By kind, as far as they exist and may be read."""
+    crds = {}
+    for kind in SPEC_PATHS:
+        try:
+            if crd := client.get(kinds.CRD, None, f"{kind.lower()}s.ray.io"):
+                crds[kind] = crd
+        except ApiError as refusal:
+            if refusal.status != 403:
+                raise
+    return crds
+
+
 def look_at_installation(client: Client) -> Installation:
     ours = readable(client, kinds.DEPLOYMENT, None, "app.kubernetes.io/name=scalegate")
     kueue = readable(client, kinds.DEPLOYMENT, None, "app.kubernetes.io/name=kueue,control-plane") or []
-    try:
-        crd = client.get(kinds.CRD, None, kinds.RAY_CLUSTER_CRD)
-    except ApiError as refusal:
-        if refusal.status != 403:
-            raise
-        crd = None
+    crds = _ray_crds(client)
     # A Lease is named after its Deployment, or else as `scalegate run` names it.
     names = {"scalegate", *(Entry(each).name for each in ours or ())}
     leases = (readable(client, kinds.LEASE, None, fields=f"metadata.name={name}") for name in sorted(names))
@@ -128,7 +148,12 @@ def look_at_installation(client: Client) -> Installation:
         has_kuberay=kinds.RAY_CLUSTER.name in client.served(kinds.RAY_CLUSTER.api_version),
         kueue={image_tag(_first_container(each)["image"]) for each in kueue} - {""},
         kuberay=operator_versions(client),
-        shape=gate_shape(crd) if crd else None,
+        shape=gate_shape(crds["RayCluster"]) if "RayCluster" in crds else None,
+        old_crds=[
+            kind
+            for kind, crd in crds.items()
+            if field_schema(crd, *SPEC_PATHS[kind].split("."), "autoscalerOptions", "args") is None
+        ],
         deployments=ours,
         leases=[lease for found in leases for lease in found or ()],
     )

@@ -22,6 +22,7 @@ EVERYTHING = (
     kinds.COHORT,
     kinds.FLAVOR,
     kinds.LIMIT_RANGE,
+    kinds.RESOURCE_QUOTA,
     kinds.RUNTIME_CLASS,
     Kind(kinds.WORKLOAD.api_version, "WorkloadPriorityClass", "workloadpriorityclasses", namespaced=False),
     Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False),

@@ -8,6 +8,7 @@ from scalegate.errors import UserError
 from scalegate.explain.wording import plain
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, check_fields
 from scalegate.manifests.reading import read_manifests
+from scalegate.manifests.schema import faults_of
 from scalegate.model.clusters import Cluster
 from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.parsing import Meta, parse, uid_of
@@ -21,7 +22,7 @@ _KUEUE = "kueue.x-k8s.io"
 _NAMESPACED = {
     **dict.fromkeys(("RayCluster", "RayJob", "RayService"), "ray.io"),
     **dict.fromkeys(("Workload", "LocalQueue"), _KUEUE),
-    **dict.fromkeys(("Pod", "LimitRange", "ConfigMap"), ""),
+    **dict.fromkeys(("Pod", "LimitRange", "ResourceQuota", "ConfigMap"), ""),
     "Job": "batch",
 }
 _GROUPS = {
@@ -68,6 +69,7 @@ class Snapshot:
     hidden: set[str] = field(default_factory=set)  # kinds that this user may not list
     partial: set[str] = field(default_factory=set)  # kinds listed in one namespace only, for lack of rights
     bad: list[tuple[Entry, FieldError]] = field(default_factory=list)
+    doubtful: list[tuple[Entry, FieldError]] = field(default_factory=list, kw_only=True)  # kept all the same
     _entries: dict[str, dict[tuple[str, str], tuple[Entry, object]]] = field(default_factory=dict)
     _pods: dict[tuple[str, str, str], list[Entry]] = field(default_factory=dict)
 
@@ -81,7 +83,11 @@ class Snapshot:
                 parse(Meta, entry.obj)
         except FieldError as error:
             self.bad.append((entry, error))
-        else:
+            return
+        faults, doubts = faults_of(entry.obj) if entry.source else ([], [])  # only a file has a source
+        self.bad += [(entry, each) for each in faults]
+        self.doubtful += [(entry, each) for each in doubts]
+        if not faults:
             self._entries.setdefault(entry.kind, {})[entry.namespace, entry.name] = entry, record
             if isinstance(record, Pod):
                 self._pods.setdefault((record.namespace, record.cluster, record.group), []).append(entry)

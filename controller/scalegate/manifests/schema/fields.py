@@ -88,7 +88,9 @@ def _unknown(key: str, prefix: str, fields: Json, around: Sequence[tuple[str, Js
                 return FieldError(field, "is no field here", f"move it out to {path or 'the top level'}")
         if inner := _inside(key, fields, _NEARBY):
             return FieldError(field, "is no field here", f"move it under {inner}")
-        return NewerField(field, "is no field in Kueue 0.19 or KubeRay 1.8", "remove it, unless yours is newer")
+        return NewerField(
+            field, "is no field in Kueue 0.19 or KubeRay 1.8", "remove it, unless yours is newer"
+        )
     return FieldError(field, "is no field", f"write {close}")
 
 

@@ -23,7 +23,9 @@ def queue_faults(obj: Json) -> Iterator[FieldError]:
         for position, flavor in enumerate(flavors):
             where, quotas = f"{path}.flavors[{position}].resources", flavor.get("resources") or ()
             if [each["name"] for each in quotas] != group["coveredResources"]:
-                yield FieldError(where, "differs from coveredResources", "list the same ones, in the same order")
+                yield FieldError(
+                    where, "differs from coveredResources", "list the same ones, in the same order"
+                )
             for number, quota in enumerate(quotas):
                 yield from _amounts(obj, quota, f"{where}[{number}]")
     preemption = dig(obj, "spec", "preemption")
@@ -41,5 +43,7 @@ def _amounts(obj: Json, quota: Json, path: str) -> Iterator[FieldError]:
             yield FieldError(f"{path}.{key}", "is negative", "write 0 or more")
         elif key != "nominalQuota" and not any(dig(obj, "spec", each) for each in _PARENTS):
             yield FieldError(f"{path}.{key}", "needs a cohort above it", "remove it, or name the cohort")
-    if obj["kind"] == "ClusterQueue" and amounts.get("lendingLimit", 0) > max(0, amounts.get("nominalQuota", 0)):
+    if obj["kind"] == "ClusterQueue" and amounts.get("lendingLimit", 0) > max(
+        0, amounts.get("nominalQuota", 0)
+    ):
         yield FieldError(f"{path}.lendingLimit", "is above nominalQuota", "lower it")

@@ -73,11 +73,12 @@ def _against_quotas(
         yield Problem("resource-quota", subject, sentence, remedy, blocks=blocks, group=group)
     if (room := quotas.room(pod)) and room.pods < wanted:
         subject, never = f"ResourceQuota {room.quota}", room.pods < least
+        asks = f"needs {least}" if never else f"may ask for {wanted}"
         yield Problem(
             "resource-quota",
             subject,
             f"The {room.resource} of {subject} holds {counted(room.pods, 'pod')} of {_title(group)}, "
-            f"which {'needs' if never else 'may ask for'} {least if never else wanted}, whatever Kueue admits",
+            f"which {asks}, whatever Kueue admits",
             "raise the ResourceQuota" + (f", or lower {'min' if never else 'max'}Replicas" if group else ""),
             Level.ERROR if never else Level.WARNING,
             blocks if never else None,

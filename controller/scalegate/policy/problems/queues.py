@@ -77,8 +77,7 @@ def _closed_to(view: View, queue: ClusterQueue, namespace: str) -> Problem | Non
         sentence = f"{subject} has no namespaceSelector, and so takes no namespace"
         remedy = "add namespaceSelector: {}, which takes every one"
         return Problem("namespace-not-selected", subject, sentence, remedy, blocks=Blocks.CLUSTER)
-    known = view.namespace_named.one(namespace)
-    labels = {**(known.labels if known else {}), _NAME_LABEL: namespace}
+    known, labels = False, {_NAME_LABEL: namespace}
     unmet = [
         each.key for each in queue.namespaces if (known or each.key in labels) and not meets(labels, each)
     ]
