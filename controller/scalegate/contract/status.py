@@ -15,7 +15,12 @@ _TEXTS = {
     "fallback": "fallback",
     "busy": "busy",
 }
-_TIMES = {"idleSince": "idle_since", "expiredAt": "expired_at", "confirmedAt": "confirmed_at"}
+_TIMES = {
+    "idleSince": "idle_since",
+    "expiresAt": "expires_at",
+    "expiredAt": "expired_at",
+    "confirmedAt": "confirmed_at",
+}
 _MEND = "remove the annotation; a running extension writes it again"
 
 
@@ -29,6 +34,7 @@ class AutoscalerStatus:
     idle_since: float | None = None
     expired_at: float | None = None
     confirmed_at: float | None = None
+    expires_at: float | None = None  # if nothing happens until then; the first release leaves it out
 
 
 def parse_status(text: str) -> AutoscalerStatus:

@@ -6,6 +6,9 @@ from datetime import datetime, timezone
 
 from scalegate.contract.fields import Unreadable, shown
 
+# Early in the year 9998. A later moment may not be writable as a timestamp, and is as good as never.
+LATEST = 253_340_000_000.0
+
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PART = re.compile(rf"({_NUMBER})(ms|[dhms])")

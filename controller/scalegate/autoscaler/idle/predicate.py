@@ -78,6 +78,8 @@ def evident_work(load: Load) -> str:
     used = [name for node in load.nodes for name in node.used if not name.startswith("node:")]
     if used:
         return f"{_resource_names(used)} in use"
+    if any(node.has_bundle for node in load.nodes):
+        return "a placement group holds a node"
     if load.requests:
         return f"work waiting for {_resource_names(name for each in load.requests for name in each)}"
     if load.gangs:
@@ -118,15 +120,15 @@ def _work(tables: Tables) -> Iterator[str]:
     yield from (_actor_name(each) for each in actors if each.detached and not each.name.startswith(_INTERNAL))
     for group in tables.placement_groups:
         if group.detached:
-            yield f"detached placement group {_quoted(group.name)}"
+            yield f"detached placement group {quoted(group.name)}"
     for submission in tables.submissions:
-        yield f"submitted job {_quoted(submission.id)} ({submission.status})"
+        yield f"submitted job {quoted(submission.id)} ({submission.status})"
     for driver in tables.drivers:
         if not is_internal(driver.namespace):
             # Not its command line, which may hold secrets.
             yield f"driver of job {driver.job} (pid {driver.pid})"
     yield from map(_actor_name, actors)
-    yield from (f"placement group {_quoted(group.name)}" for group in tables.placement_groups)
+    yield from (f"placement group {quoted(group.name)}" for group in tables.placement_groups)
 
 
 def is_internal(driver_namespace: str) -> bool:
@@ -143,18 +145,18 @@ def _surplus(cluster: Json, load: Load, held: list[Node]) -> Iterator[str]:
         allowed = max(group.get("minReplicas") or 0, kept[name])
         wanted = 0 if group.get("suspend") else group.get("replicas") or 0
         if wanted > allowed or live[name] > allowed * hosts(group):
-            yield f"worker group {_quoted(name)} is above minReplicas"
+            yield f"worker group {quoted(name)} is above minReplicas"
     yield from (f"{_node_name(node)} is draining" for node in load.nodes if node.status == DRAINING)
 
 
 def _actor_name(actor: Actor) -> str:
     kind = "detached actor" if actor.detached else "actor"
-    name = _quoted(actor.name) if actor.name else f"of class {_quoted(actor.class_name)}"
-    return f"{kind} {name} in namespace {_quoted(actor.namespace)}"
+    name = quoted(actor.name) if actor.name else f"of class {quoted(actor.class_name)}"
+    return f"{kind} {name} in namespace {quoted(actor.namespace)}"
 
 
 def _node_name(node: Node) -> str:
-    return "the head node" if node.is_head else f"a node of worker group {_quoted(node.group)}"
+    return "the head node" if node.is_head else f"a node of worker group {quoted(node.group)}"
 
 
 def _resource_names(names: Iterable[str]) -> str:
@@ -163,7 +165,7 @@ def _resource_names(names: Iterable[str]) -> str:
     return ", ".join(map(_short, plain[:4])) or "a node"
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return f"`{_short(name)}`"
 
 

@@ -18,6 +18,7 @@ class Node:
     status: str = IDLE
     idle_for: float = field(default=0, compare=False)  # it grows while nothing changes
     used: Resources = field(default_factory=dict)
+    has_bundle: bool = False  # of a placement group
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,14 @@ class Tables:
     submissions: tuple[Submission, ...] = ()
     actors: tuple[Actor, ...] = ()
     placement_groups: tuple[PlacementGroup, ...] = ()
-    # How many drivers, submissions and actors have ended, and when the last of each did. These come from
+    # For each table, how many have ended and, where that is known, when the last did. The times come from
     # other machines' clocks, so they are only ever compared with those of the look before.
     endings: tuple[tuple[int, float], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """What one look outside Ray has found."""
+
+    busy: str = ""
+    traces: tuple[object, ...] = ()  # these differ from the look before if somebody was there in between

@@ -9,12 +9,15 @@ from typing import Any
 from scalegate import __version__
 from scalegate.autoscaler.idle.looks import Looks
 from scalegate.autoscaler.idle.marks import Marks, Patch
+from scalegate.autoscaler.idle.outside import Outside
 from scalegate.autoscaler.idle.predicate import Busy, Quiet, judge
 from scalegate.autoscaler.idle.timer import Timer
 from scalegate.autoscaler.seams.gcs import Gcs
-from scalegate.contract.fields import FieldError, Json, dig, is_ignored
+from scalegate.contract.fields import FieldError, Json, dig
 from scalegate.contract.idle import IdleSetting, idle_setting
+from scalegate.contract.settings import is_ignored
 from scalegate.contract.status import AutoscalerStatus
+from scalegate.contract.times import LATEST
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +47,7 @@ class Reporter:
         self._monotonic = monotonic
         self._wall = wall
         self._looks = Looks(self._gcs.tables)
+        self._outside = Outside()
         self._timer = Timer()
         self._marks: Marks | None = None
         self._cluster: Json = {}  # as last read
@@ -115,7 +119,10 @@ class Reporter:
             self._warn("gcs", f"Cannot read Ray's state, so the cluster counts as busy: {_one_line(error)}")
             return Busy(f"unknown: cannot read Ray's state ({_one_line(error)})")
         self._warnings.pop("gcs", None)
-        return verdict
+        try:
+            return self._outside.judge(cluster, verdict) if isinstance(verdict, Quiet) else verdict
+        except Exception as error:
+            return Busy(f"unknown: cannot look for notebooks and terminals ({_one_line(error)})")
 
     def _timed(
         self, status: AutoscalerStatus, verdict: Busy | Quiet, setting: IdleSetting
@@ -131,11 +138,11 @@ class Reporter:
         since, before = wall - idle_for, self._status.idle_since
         if before is not None and abs(since - before) < 1:
             since = before  # jitter between the clocks is not worth a write
-        if idle_for <= setting.seconds:
-            return replace(status, idle_since=since)
-        return replace(
-            status, idle_since=since, expired_at=self._status.expired_at or wall, confirmed_at=wall
-        )
+        expires_at = setting.expires_at(since)
+        status = replace(status, idle_since=since, expires_at=expires_at if expires_at < LATEST else None)
+        if idle_for <= setting.seconds or wall < (setting.kept_until(since) or 0):
+            return status
+        return replace(status, expired_at=self._status.expired_at or wall, confirmed_at=wall)
 
     def _warn(self, topic: str, message: str) -> None:
         if self._warnings.get(topic) != message:
