@@ -38,6 +38,9 @@ def kustomize_files() -> dict[str, str]:
         "rbac": rbac,
         "manager": rendered("controller"),
         "components/idle-actions": [each for each in rendered("rbac", "idleActions") if each not in rbac],
+        "components/namespace-defaults": [
+            each for each in rendered("rbac", "namespaceDefaults") if each not in rbac
+        ],
         "components/injection": [
             *(each for each in rendered("rbac", "injection") if each not in rbac),
             *rendered("injection", "injection"),

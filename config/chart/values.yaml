@@ -27,7 +27,11 @@ nodeWait: 15m
 admissionCheckAfter: 10m
 
 idleActions:
-  # Grant the rights to delete RayClusters and deactivate Workloads. Each cluster must still opt in.
+  # Let the controller delete or suspend the idle clusters that have a threshold, and grant it the rights.
+  enabled: false
+
+namespaceDefaults:
+  # Grant the right to watch Namespaces, so that settings on them reach their clusters. Injection does so too.
   enabled: false
 
 injection:

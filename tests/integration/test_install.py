@@ -56,6 +56,8 @@ READ = rights("get list watch", "rayclusters.ray.io") | rights(
 )
 GATE = READ | rights("patch", "rayclusters.ray.io") | rights("create", "events.events.k8s.io")
 IDLE = rights("delete", "rayclusters.ray.io") | rights("patch", "workloads.kueue.x-k8s.io")
+IDLE |= rights("get create patch", "configmaps/scalegate-ended")
+DEFAULTS = rights("list watch", "namespaces")
 
 
 def granted(kubeconfig, namespace):
@@ -83,6 +85,7 @@ SCOPED = {"scope": {"namespaces": ["default"]}}
 RIGHTS = {
     "default": ({}, GATE, GATE),
     "idle actions": (ON, GATE | IDLE, GATE | IDLE),
+    "defaults on Namespaces": ({"namespaceDefaults": {"enabled": True}}, GATE | DEFAULTS, GATE | DEFAULTS),
     "a list of namespaces": (SCOPED, GATE, set()),
     "idle actions in a list of namespaces": (SCOPED | ON, GATE | IDLE, set()),
     "a dry run, even with idle actions": ({"dryRun": True} | ON, READ, READ),

@@ -127,3 +127,23 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 14m, exp_samples: []}
       - {expr: *firing, eval_time: 18m, exp_samples: [{labels: '{alertname="ScalegateEventsDropped"}', value: 1}]}
+
+  - name: a warning of idleness fires at once, in the team's namespace
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'scalegate_idle_clusters_expiring{job="scalegate", namespace="ops", cluster_namespace="team-a", action="delete"}'
+        values: _x3 2x5 stale
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+    alert_rule_test:
+      - alertname: ScalegateIdleClusterExpiring
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: scalegate, namespace: team-a, action: delete}
+            exp_annotations:
+              summary: An idle Ray cluster in team-a is about to be ended.
+              description: >-
+                scalegate will delete it unless work arrives.
+                Find it with `scalegate status -n team-a`, and keep it with `scalegate keep`.

@@ -61,7 +61,7 @@
   verbs: [get, update]
 {{- end }}
 
-{{/* In the watched namespaces, with idleActions.enabled. */}}
+{{/* In the watched namespaces, with idleActions.enabled. The name limits `create` to a server-side apply. */}}
 {{- define "scalegate.rules.idle" -}}
 - apiGroups: [ray.io]
   resources: [rayclusters]
@@ -69,6 +69,10 @@
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
   verbs: [patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [scalegate-ended]
+  verbs: [get, create, patch]
 {{- end }}
 
 {{/* Cluster-wide, with injection.enabled. */}}
@@ -106,4 +110,11 @@
 - apiGroups: [ray.io]
   resources: [rayclusters]
   verbs: [get, list, patch]
+{{- end }}
+
+{{/* Cluster-wide, with namespaceDefaults.enabled or injection.enabled. */}}
+{{- define "scalegate.rules.defaults" -}}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
 {{- end }}

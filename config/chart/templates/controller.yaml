@@ -73,6 +73,8 @@ spec:
             {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
+            {{- else if not .Values.idleActions.enabled }}
+            - --no-idle-actions
             {{- end }}
             {{- if .Values.kueueConfig }}
             - --kueue-config=/etc/scalegate/kueue.yaml

@@ -19,6 +19,9 @@ metadata:
 {{- if and .Values.idleActions.enabled (not .Values.dryRun) }}
 {{- $_ := set $grants "idle" .Values.scope.namespaces }}
 {{- end }}
+{{- if or .Values.namespaceDefaults.enabled .Values.injection.enabled }}
+{{- $_ := set $grants "defaults" list }}
+{{- end }}
 {{- if include "scalegate.injects" . }}
 {{- $_ := set $grants "webhook" list }}
 {{- $_ := set $grants "delivery" .Values.scope.namespaces }}

@@ -4,7 +4,8 @@ import re
 from typing import Any, Protocol
 
 from scalegate.autoscaler.faults import Warnings
-from scalegate.contract.fields import Json, is_ignored, worker_groups
+from scalegate.contract.fields import Json, worker_groups
+from scalegate.contract.settings import is_ignored
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"

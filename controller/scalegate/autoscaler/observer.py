@@ -20,7 +20,7 @@ from scalegate.contract.gates import (
     gate_names,
     parse_gates,
 )
-from scalegate.contract.priorities import field_priorities, parse_priorities
+from scalegate.contract.settings import priorities_of
 
 # Every pod is held for a moment. After this long it is not about to be admitted.
 OVERDUE_AFTER = 10.0
@@ -144,13 +144,12 @@ class Observer:
         return records
 
     def _priorities(self, cluster: Json) -> dict[str, int]:
-        try:
-            saved = parse_priorities(annotations(cluster).get(names.PRIORITIES))
-            self._warnings.over(names.PRIORITIES)
-        except FieldError as error:
+        errors: list[FieldError] = []
+        known = priorities_of(cluster, errors.append)
+        for error in errors:
             self._warn(cluster, error)
-            saved = {}
-        known = saved | field_priorities(cluster)
+        if not errors:
+            self._warnings.over(names.PRIORITIES)
         return {group["groupName"]: known.get(group["groupName"], 0) for group in worker_groups(cluster)}
 
     def _warn(self, cluster: Json, error: FieldError) -> None:

@@ -56,12 +56,6 @@ def worker_groups(cluster: Json) -> list[Json]:
     return dig(cluster, "spec", "workerGroupSpecs") or []
 
 
-def is_ignored(cluster: Json) -> bool:
-    from scalegate.contract import settings  # it imports this module
-
-    return settings.is_ignored(cluster)
-
-
 def is_true(value: object) -> bool:
     return str(value).strip().lower() == "true"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
 from scalegate.contract.settings import SECONDS_FIELD as SECONDS_FIELD
-from scalegate.contract.settings import Setting, Settings, settings_of
+from scalegate.contract.settings import Setting, Settings, Source, settings_of
 from scalegate.contract.times import parse_time
 
 DELETE = "delete"
@@ -31,6 +31,10 @@ class IdleSetting:
     keep_until: float | None = None  # infinite where it cannot be read
     max_keep: float | None = None  # the Namespace's limit on that, in seconds after the last activity
 
+    @property
+    def fate(self) -> str:
+        return "deleted" if self.action == DELETE else "suspended"
+
     def kept_until(self, idle_since: float) -> float | None:
         if self.keep_until is None or self.max_keep is None:
             return self.keep_until
@@ -45,7 +49,7 @@ def idle_setting(cluster: Json) -> IdleSetting | None:
     """None when the cluster has not opted in. A FieldError means that the feature is off too."""
     settings = settings_of(cluster)
     threshold = settings.get(names.IDLE_SECONDS)
-    if threshold is None:
+    if threshold is None or (threshold.source is not Source.CLUSTER and _has_parent(cluster)):
         return None
 
     seconds = _read_seconds(threshold)
@@ -93,6 +97,12 @@ def unreadable(settings: Settings) -> Iterator[FieldError]:
                 read(each)
             except FieldError as error:
                 yield error
+
+
+def _has_parent(cluster: Json) -> bool:
+    """Such a cluster is never ended, so a Namespace's default should not even start its timer."""
+    owners = dig(cluster, "metadata", "ownerReferences") or []
+    return any(dig(owner, "kind") in ("RayJob", "RayService") for owner in owners)
 
 
 def _keeps(settings: Settings) -> list[Setting]:

@@ -23,6 +23,9 @@ CAUSES = "scalegate.dev/causes"
 ON_REFUSAL = "scalegate.dev/on-refusal"
 RANK_BY = "scalegate.dev/rank-by"
 
+# Written by users to wake a suspended cluster, and answered by the controller.
+RESUME = "scalegate.dev/resume"
+
 # Written by users, on a Namespace only.
 ENFORCE = "scalegate.dev/enforce"
 MAX_KEEP = "scalegate.dev/max-keep-seconds"

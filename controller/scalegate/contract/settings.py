@@ -4,7 +4,7 @@ The extension may read nothing but its RayCluster, so the controller copies the 
 the annotation `scalegate.dev/defaults`. Both halves then work the result out here, from the cluster alone.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TypeVar
@@ -37,6 +37,7 @@ CLUSTER_SETTINGS = (
 )
 NAMESPACE_SETTINGS = (*CLUSTER_SETTINGS, names.ENFORCE, names.MAX_KEEP)
 
+FLAVOR_ORDER = "flavor-order"
 SECONDS_FIELD = "spec.autoscalerOptions.idleTerminationSeconds"
 # Each default is copied to every cluster of its Namespace, so it has to be short.
 MAX_DEFAULT_LENGTH = 512
@@ -131,18 +132,31 @@ def settings_of(cluster: Json) -> Settings:
 
 def priorities_of(cluster: Json, warn: Callable[[FieldError], object]) -> dict[str, int]:
     """Each group's priority, by its field, the annotation, the Namespace or `rank-by`. Absent means 0."""
-    settings = settings_of(cluster)
-    found = settings.get(names.PRIORITIES)
-    priorities = field_priorities(cluster)
+    groups = [group.get("groupName", "") for group in worker_groups(cluster)]
+    return effective_priorities(settings_of(cluster), field_priorities(cluster), groups, warn)
+
+
+def effective_priorities(
+    settings: Settings, fields: Mapping[str, int], groups: Iterable[str], warn: Callable[[FieldError], object]
+) -> dict[str, int]:
+    priorities, ranks = dict(fields), {}
     try:
-        if found and found.source is Source.CLUSTER:
-            priorities = found.read(parse_priorities) | priorities
-        elif found:
-            priorities = found.read(parse_priorities)
+        if found := settings.get(names.PRIORITIES):
+            written = found.read(parse_priorities)
+            priorities = written | priorities if found.source is Source.CLUSTER else written
     except FieldError as error:
         warn(error)
-    groups = {group.get("groupName") for group in worker_groups(cluster)}
-    return priorities if groups & priorities.keys() else dict(settings.ranks)
+    try:
+        ranks = dict(settings.ranks) if ranks_by_flavor(settings) else {}
+    except FieldError as error:
+        warn(error)
+    return priorities if priorities.keys() & set(groups) else ranks
+
+
+def ranks_by_flavor(settings: Settings) -> bool:
+    """`none` is for a cluster that does not want its Namespace's default."""
+    found = settings.get(names.RANK_BY)
+    return found is not None and found.one_of(FLAVOR_ORDER, "none") == FLAVOR_ORDER
 
 
 def namespace_defaults(namespace: Json) -> dict[str, str]:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scalegate.contract import names
-from scalegate.contract.fields import Json, annotations, dig, is_ignored, worker_groups
+from scalegate.contract.fields import Json, annotations, dig, worker_groups
 from scalegate.contract.gates import parse_gates
 from scalegate.contract.idle import idle_setting
+from scalegate.contract.settings import is_ignored
 from scalegate.experiment.result import GroupState, QuotaState, State
 from scalegate.model.quantity import NANO, to_units
 from scalegate.model.queues import parse_cluster_queue

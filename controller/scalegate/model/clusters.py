@@ -116,6 +116,7 @@ class Cluster:
     in_file: bool = False  # it has not been through an API server
     gitops: str = ""  # the tool that has marked it as its own
     invalid: SpecProblems = field(default_factory=SpecProblems)
+    suspended_by_ray: bool = False  # by its own idle policy, which sets `spec.idleSuspend`
 
     @property
     def mode(self) -> Mode:
@@ -154,6 +155,7 @@ _MARKS = (
     names.IDLE_EXPIRED,
     names.DEFAULTS,
     names.SUSPENDED,
+    names.RESUME,
     names.FALLBACKS,
     names.REPLICAS_BEFORE,
 )
@@ -198,7 +200,8 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
         deleting=wire.deleted is not None,
         parent=owner,
         local_queue=wire.label(QUEUE_LABEL),
-        suspended=wire.suspended,
+        suspended=wire.suspended or wire.idle_suspended,
+        suspended_by_ray=wire.idle_suspended,
         ignored=settings.ignored,
         groups=tuple(
             _group(group, obj["spec"]["workerGroupSpecs"][index], priorities)

@@ -96,6 +96,7 @@ class WorkerSpec(GroupSpec):
 class ClusterSpec(Meta):
     resource_version: Annotated[str, at("metadata.resourceVersion")] = ""
     suspended: Annotated[bool, at("spec.suspend")] = False
+    idle_suspended: Annotated[bool, at("spec.idleSuspend")] = False
     managed_by: Annotated[str, at("spec.managedBy")] = ""
     ray_version: Annotated[Any, at("spec.rayVersion")] = ""
     head: Annotated[HeadSpec, at("spec.headGroupSpec")] = HeadSpec()

@@ -8,6 +8,7 @@ from typing import Any
 from scalegate.contract.fields import Json
 from scalegate.model.clusters import PARENT_KINDS, Cluster, Service, parse_cluster
 from scalegate.model.cost_rules import KueueConfig, LimitRange, RuntimeClass
+from scalegate.model.namespaces import Namespace, parse_namespace, with_defaults
 from scalegate.model.nodes import Node, NodeHint, parse_node, parse_node_hint
 from scalegate.model.parents import Parent, parse_parent, stand_in_uid
 from scalegate.model.parsing import Key, parse, uid_of
@@ -40,6 +41,7 @@ PARSERS: dict[str, Callable[[Json], object]] = {
     "LimitRange": partial(parse, LimitRange),
     "RuntimeClass": partial(parse, RuntimeClass),
     "ResourceQuota": partial(parse, ResourceQuota),
+    "Namespace": parse_namespace,
     "Node": parse_node,
     "Event": parse_node_hint,
 }
@@ -93,6 +95,8 @@ class View:
 
         flavors: Table[Flavor] = self._tables["ResourceFlavor"]
         self.flavor_named = flavors.index(lambda f: f.name)
+        namespaces: Table[Namespace] = self._tables["Namespace"]
+        self.namespace_named = namespaces.index(lambda n: n.name)
         limit_ranges: Table[LimitRange] = self._tables["LimitRange"]
         self.limit_ranges_in = limit_ranges.index(lambda r: r.namespace)
         runtime_classes: Table[RuntimeClass] = self._tables["RuntimeClass"]
@@ -119,6 +123,10 @@ class View:
                 self._place_stand_in(each.uid)
             elif isinstance(each, Cluster) and each.parent and each.uid != stand_in_uid(each.parent.uid):
                 self._place_stand_in(each.parent.uid)
+        if isinstance(namespace := record or old, Namespace) and record != old:
+            for cluster in [each for each in self.clusters if each.namespace == namespace.name]:
+                if cluster.parent and not cluster.exists:
+                    self._place_stand_in(cluster.parent.uid)
         return old
 
     def _place_stand_in(self, parent_uid: str) -> None:
@@ -129,7 +137,8 @@ class View:
 
     def _stand_in(self, parent_uid: str) -> Cluster | None:
         parent = self._jobs.get(parent_uid) or self.services.get(parent_uid)
-        return parent.stand_in if isinstance(parent, Parent) else None
+        stand_in = parent.stand_in if isinstance(parent, Parent) else None
+        return stand_in and with_defaults(stand_in, self.namespace_named.one(stand_in.namespace))
 
     # Clusters, pods and Workloads
 

@@ -67,7 +67,7 @@ class Audit:
             self._forbidden.add(kind)
             watch = self._optional[kind]
             log.log(
-                logging.WARNING if watch.expected else logging.INFO,
+                logging.WARNING if watch.expected or self._store.versions[kind.name] else logging.INFO,
                 "may not list and watch %s, so %s. Granting both rights turns it on, with no restart",
                 kind.plural,
                 watch.without,

@@ -19,6 +19,7 @@ from scalegate import __version__
 from scalegate.contract.gates import QUOTA_EXCEEDED, REASONS, Gate
 from scalegate.contract.idle import DELETE, SUSPEND
 from scalegate.operator.events import Dropped
+from scalegate.operator.expiring import Expiring
 from scalegate.policy.decide import Decision
 from scalegate.policy.gates import Step
 
@@ -70,6 +71,8 @@ class Metrics:
         ProcessCollector(registry=registry)
         self._gates = _Gates()
         registry.register(self._gates)
+        self.expiring = Expiring()
+        registry.register(self.expiring)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"scalegate_{name}", text, labels, registry=registry)

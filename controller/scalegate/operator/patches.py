@@ -45,6 +45,14 @@ def gate_patch(
     return [_test("/metadata/uid", cluster.uid), *unchanged, *annotations, *spec]
 
 
+def marks_patch(cluster: Cluster, marks: Mapping[str, str | None]) -> Patch:
+    """Sets annotations of ours, or with None removes them. Empty when they are so already."""
+    annotations = _annotations(
+        cluster, {key: each for key, each in marks.items() if each != cluster.mark(key)}
+    )
+    return [_test("/metadata/uid", cluster.uid), *annotations] if annotations else []
+
+
 def _field(index: int, group: Group, gated: bool, shape: GateShape) -> Patch:
     strategy = f"/spec/workerGroupSpecs/{index}/scaleStrategy"
     ours = [place for place, name in enumerate(group.scale_gate) if name == names.QUOTA_GATE]

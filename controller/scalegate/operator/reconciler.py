@@ -9,6 +9,7 @@ from scalegate.kube.client import Client
 from scalegate.model.clusters import Cluster
 from scalegate.model.parents import stand_in_uid
 from scalegate.operator.events import Events
+from scalegate.operator.idle_writer import IdleWriter
 from scalegate.operator.installation import Installation
 from scalegate.operator.metrics import Metrics
 from scalegate.operator.settings import Settings
@@ -47,6 +48,7 @@ class Reconciler:
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._reported: dict[str, float] = {}  # by UID, when its fault was last logged
         self.writer = Writer(client, store, self._memory, events, metrics, settings.dry_run)
+        self._idle_writer = IdleWriter(settings, client, store, self.writer, events, metrics)
         store.on_gone = self._forget
 
     async def run_forever(self, active: Callable[[], bool], trusted: Callable[[], bool]) -> None:
@@ -117,12 +119,11 @@ class Reconciler:
         cluster = decision.cluster
         idle = decide_idle(self._store.view, cluster, self._memory, now, self._timers)
         self._metrics.show(decision)
-        self._events.standing(cluster, [*decision.notices, *([idle.notice] if idle.notice else [])])
+        self._events.standing(cluster, [*decision.notices, *self._idle_writer.announce(idle)])
+        self._idle_writer.hand_over(cluster)
         self.writer.write_gates(decision, self._installation.shape, due_since)
-        if not cluster.idle_expired:
-            self.writer.forget_idle(cluster.uid)
-        elif trusted:
-            self.writer.end_idle(idle)
+        if trusted:
+            self._idle_writer.carry_out(idle)
         return idle.wake_at
 
     def _set_alarm(self, uid: str, moment: float, now: float) -> None:
@@ -142,7 +143,7 @@ class Reconciler:
 
     def _forget(self, gone: str) -> None:
         for uid in gone, stand_in_uid(gone):
-            for each in self._memory, self._events, self._metrics, self.writer:
+            for each in self._memory, self._events, self._metrics, self.writer, self._idle_writer:
                 each.forget(uid)
             self._reported.pop(uid, None)
             if alarm := self._alarms.pop(uid, None):

@@ -34,7 +34,7 @@ def _release(client: Client, obj: Object | None, dry_run: bool, attempts: int = 
     if obj is None:
         return False
     cluster = parse_cluster(obj)
-    patch = gate_patch(cluster, {}, GateShape.NONE, marks={names.FALLBACKS: None})
+    patch = gate_patch(cluster, {}, GateShape.NONE, marks={names.DEFAULTS: None, names.FALLBACKS: None})
     try:
         if patch and not dry_run:
             client.patch(RAY_CLUSTER, cluster.namespace, cluster.name, patch)

@@ -45,3 +45,4 @@ class Settings:
     timers: Timers = field(default_factory=Timers)
     audit_interval: float = 300
     qps: float = 100
+    idle_actions: bool = True  # whether idle clusters may be deleted or suspended

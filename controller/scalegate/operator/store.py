@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json
 from scalegate.contract.gates import NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED
 from scalegate.model.clusters import Cluster, Service
 from scalegate.model.cost_rules import KueueConfig, LimitRange
+from scalegate.model.namespaces import Namespace
 from scalegate.model.nodes import Node, NodeHint
 from scalegate.model.pods import Pod
 from scalegate.model.queues import ClusterQueue, LocalQueue
@@ -142,6 +144,10 @@ class Store:
             if isinstance(old, ResourceQuota) and record == replace(old, used=either.used):
                 return self._under_quota_in[either.namespace]
             return [cluster for cluster in view.clusters if cluster.namespace == either.namespace]
+        if isinstance(either, Namespace):
+            return [cluster for cluster in view.clusters if cluster.namespace == either.name]
+        if isinstance(record, ClusterQueue) and record.resource_groups != getattr(old, "resource_groups", ()):
+            return [cluster for cluster in view.clusters if cluster.settings.get(names.RANK_BY)]
         if isinstance(old, Cluster) and old.parent and record is None:
             return view.children_of[old.parent.uid]  # a stand-in may have taken its place
         return ()

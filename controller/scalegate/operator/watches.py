@@ -63,6 +63,7 @@ OPTIONAL = (
         without=f"{RESOURCE_QUOTA_EXCEEDED} gates no group",
         cause=RESOURCE_QUOTA_EXCEEDED,
     ),
+    OptionalWatch(kind=kinds.NAMESPACE, without="settings on a Namespace do not apply", expected=False),
 )
 
 # A field selector has no "or", so each node autoscaler's Events take a watch of their own.

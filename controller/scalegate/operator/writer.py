@@ -13,27 +13,18 @@ from scalegate.kube.client import ApiError, Client
 from scalegate.kube.crd import GateShape
 from scalegate.kube.kinds import RAY_CLUSTER
 from scalegate.model.clusters import Cluster
-from scalegate.operator.ending import end
 from scalegate.operator.events import Events
 from scalegate.operator.metrics import Metrics
 from scalegate.operator.patches import Patch, gate_patch
 from scalegate.operator.store import Store
-from scalegate.policy import notices
 from scalegate.policy.decide import Decision, remember
 from scalegate.policy.gates import Step
-from scalegate.policy.idle import Ending, IdleDecision
 from scalegate.policy.memory import Memory
-from scalegate.policy.notices import Notice
 
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 10.0
-_FORBIDDEN_PAUSE = 60.0
 _ROUTINE_WRITES = 4  # at once, so that a wave of renewals or clearings never stands before a new gate
-_DONE = {
-    Ending.DELETE: (notices.IDLE_DELETED, "deleted"),
-    Ending.SUSPEND: (notices.IDLE_SUSPENDED, "suspended"),
-}
 
 
 class Writer:
@@ -47,9 +38,8 @@ class Writer:
         self._metrics = metrics
         self._dry_run = dry_run
         self._busy: dict[str, asyncio.Task[None]] = {}
-        self._routine = asyncio.Semaphore(_ROUTINE_WRITES)
+        self.routine = asyncio.Semaphore(_ROUTINE_WRITES)
         self._failures: dict[str, int] = {}
-        self._idle_paused_until: dict[str, float] = {}
 
     def write_gates(self, decision: Decision, shape: GateShape, due_since: float) -> None:
         cluster = decision.cluster
@@ -64,32 +54,19 @@ class Writer:
         endangered = cluster.local_queue and not cluster.parent and not cluster.ignored
         priorities = cluster.unsaved_priorities if endangered else ""
         if patch := gate_patch(cluster, decision.gates, shape, priorities, decision.marks):
-            self._start(cluster, self._patch(decision, patch, due_since))
+            self.start(cluster, self._patch(decision, patch, due_since))
 
-    def end_idle(self, decision: IdleDecision) -> None:
-        cluster, ending = decision.cluster, decision.ending
-        if ending is None or cluster.uid in self._busy:
-            return
-        if time.monotonic() < self._idle_paused_until.get(cluster.uid, 0):
-            return
-        if not self._dry_run:
-            self._start(cluster, self._end(decision, ending))
-        elif ending in _DONE:
-            self._idle_paused_until[cluster.uid] = float("inf")  # until it is no longer marked
-            self._record_ending(cluster, ending, "dry_run")
-
-    def forget_idle(self, uid: str) -> None:
-        self._idle_paused_until.pop(uid, None)
+    def is_busy(self, cluster: Cluster) -> bool:
+        return cluster.uid in self._busy
 
     def forget(self, uid: str) -> None:
         self._failures.pop(uid, None)
-        self.forget_idle(uid)
 
     async def stop(self) -> None:
         if self._busy:
             await asyncio.wait(self._busy.values(), timeout=3)
 
-    def _start(self, cluster: Cluster, write: Coroutine[Any, Any, None]) -> None:
+    def start(self, cluster: Cluster, write: Coroutine[Any, Any, None]) -> None:
         self._busy[cluster.uid] = asyncio.create_task(self._guarded(cluster, write))
 
     async def _guarded(self, cluster: Cluster, write: Coroutine[Any, Any, None]) -> None:
@@ -135,7 +112,7 @@ class Writer:
         if any(change.step in (Step.RAISED, Step.ADJUSTED) for change in decision.changes):
             stored = await asyncio.to_thread(request)
         else:
-            async with self._routine:
+            async with self.routine:
                 stored = await asyncio.to_thread(request)
         if stored["metadata"]["resourceVersion"] == cluster.resource_version:
             raise ApiError(500, "the server dropped scaleGate from the patch, so the CRD must have changed")
@@ -152,31 +129,3 @@ class Writer:
         for change in decision.changes:
             if change.notice:
                 self._events.tell(cluster, change.notice, cluster.resource_version)
-
-    async def _end(self, decision: IdleDecision, ending: Ending) -> None:
-        cluster = decision.cluster
-        try:
-            await asyncio.to_thread(end, self._client, decision)
-        except ApiError as error:
-            if error.status != 403 or ending not in _DONE:
-                raise
-            self._idle_paused_until[cluster.uid] = time.monotonic() + _FORBIDDEN_PAUSE
-            asyncio.get_running_loop().call_later(_FORBIDDEN_PAUSE + 1, self._store.touch, cluster.uid)
-            self._metrics.idle_actions.labels(ending, "forbidden").inc()
-            note = (
-                f"The cluster is idle, but the controller may not {ending} it. Grant it the rights with the "
-                "chart value idleActions.enabled, or with the idle-actions kustomize component"
-            )
-            self._events.tell(cluster, Notice(notices.IDLE_FORBIDDEN, note))
-            return
-        if ending in _DONE:
-            self._record_ending(cluster, ending, "done")
-        await asyncio.sleep(0.2)  # for the watch to bring the result; a second try would only conflict
-
-    def _record_ending(self, cluster: Cluster, ending: Ending, result: str) -> None:
-        reason, done = _DONE[ending]
-        note = f"The cluster was idle and has been {done}"
-        if ending is Ending.SUSPEND:
-            note += f". To bring it back: scalegate resume {cluster.name} -n {cluster.namespace}"
-        self._metrics.idle_actions.labels(ending, result).inc()
-        self._events.tell(cluster, Notice(reason, note), cluster.resource_version)

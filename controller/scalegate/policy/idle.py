@@ -1,15 +1,20 @@
 """Whether to end a cluster that is marked idle. Every doubt keeps it alive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from scalegate.contract import names
 from scalegate.contract.idle import DELETE, IdleSetting
-from scalegate.contract.times import format_duration, format_time
+from scalegate.contract.settings import Source
+from scalegate.contract.times import LATEST, format_duration, format_time
 from scalegate.model.clusters import Cluster
+from scalegate.model.endings import Ended, parse_ended
+from scalegate.model.extension import has_extension
+from scalegate.model.quantity import format_amount, summed
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
 from scalegate.policy import notices
+from scalegate.policy.defaults import is_handed_over
 from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.notices import Notice
 
@@ -27,59 +32,109 @@ class Ending(StrEnum):
 class IdleDecision:
     cluster: Cluster
     ending: Ending | None = None
-    workload: Workload | None = (
-        None  # to deactivate; Kueue undoes `spec.suspend` on a cluster that it admitted
-    )
+    # To deactivate. Kueue undoes `spec.suspend` on a cluster that it admitted.
+    workload: Workload | None = None
     notice: Notice | None = None  # of a condition that lasts
     wake_at: float | None = None
+    due_at: float | None = None  # from the warning on: when the cluster expires
+    record: Ended | None = None  # to leave behind, where it is deleted or suspended
 
 
 def decide_idle(view: View, cluster: Cluster, memory: Memory, now: float, timers: Timers) -> IdleDecision:
     stopwatch = Stopwatch(memory.idle_clocks, now)
-    ending, workload, notice = _decide(view, cluster, stopwatch, timers)
+    decision = _decide(view, cluster, stopwatch, timers)
     stopwatch.stop([cluster.uid])
-    return IdleDecision(cluster, ending, workload, notice, stopwatch.wake_at.get(cluster.uid))
+    return replace(decision, wake_at=stopwatch.wake_at.get(cluster.uid))
 
 
-def _decide(
-    view: View, cluster: Cluster, stopwatch: Stopwatch, timers: Timers
-) -> tuple[Ending | None, Workload | None, Notice | None]:
-    setting = cluster.idle
-    if not cluster.idle_expired or cluster.ignored or cluster.deleting:
-        return None, None, None
-    objection = _objection(cluster)
-    if objection or setting is None:
-        return None, None, Notice(notices.IDLE_KEPT, f"{names.IDLE_EXPIRED} ends nothing here: {objection}")
+def is_stopped(view: View, cluster: Cluster) -> bool:
     slices = view.slices_of(cluster)
-    if cluster.suspended or (slices and not any(each.active for each in slices)):
-        return Ending.UNMARK, None, None
+    return cluster.suspended or (bool(slices) and not any(each.active for each in slices))
 
+
+def objection(view: View, cluster: Cluster) -> str | None:
+    """Why the idle mark cannot end this cluster, however long it stays."""
+    if cluster.parent:
+        return f"the cluster belongs to {cluster.parent.kind} {cluster.parent.name}"
+    if cluster.idle is None:
+        bad = next((each for each in cluster.bad_values if each.of_idle_setting), None)
+        mend = f"correct {bad.field}" if bad else f"set {names.IDLE_SECONDS} to a valid value"
+        return f"idle termination is off; {mend}"
+    # Only an owner who opts in can know of another writer, so a Namespace's default does not trust one.
+    opted_in = names.IDLE_SECONDS in cluster.settings.own
+    if cluster.mark(names.AUTOSCALER) is not None or has_extension(view, cluster) or not opted_in:
+        record = cluster.autoscaler
+        if record is None or record.uid != cluster.uid or record.expired_at is None:
+            return "this cluster's own autoscaler has not confirmed it"
+    return None
+
+
+def _decide(view: View, cluster: Cluster, stopwatch: Stopwatch, timers: Timers) -> IdleDecision:
+    nothing = IdleDecision(cluster)
+    if cluster.ignored or cluster.deleting or not (cluster.idle or cluster.idle_expired):
+        return nothing
+    if not is_handed_over(view, cluster):
+        return nothing  # the next write mends that, and brings another decision
+    doubt = objection(view, cluster) if cluster.idle_expired else None
+    if cluster.settings.defaults and not view.namespace_named.one(cluster.namespace):
+        doubt = f"its Namespace cannot be read; remove {names.DEFAULTS} to go by the cluster's own settings"
+    if doubt or cluster.idle is None or cluster.parent:
+        return _spared(cluster, doubt) if cluster.idle_expired else nothing
+    if is_stopped(view, cluster):
+        return IdleDecision(cluster, Ending.UNMARK) if cluster.idle_expired else nothing
+    return _count_down(view, cluster, cluster.idle, stopwatch, timers)
+
+
+def _count_down(
+    view: View, cluster: Cluster, setting: IdleSetting, stopwatch: Stopwatch, timers: Timers
+) -> IdleDecision:
+    """Goes by our own reading of the settings: an older extension knows only the cluster's threshold."""
+    uid, idle_since = cluster.uid, _idle_since(cluster, setting, stopwatch)
+    if idle_since is None:
+        return IdleDecision(cluster)
+    due_at = setting.expires_at(idle_since)
+    warning = min(timers.idle_warning, setting.seconds / 2)
+    if due_at >= LATEST or not stopwatch.reached(uid, due_at - warning):
+        if not cluster.idle_expired:
+            return IdleDecision(cluster)
+        kept = due_at > idle_since + setting.seconds
+        return _spared(cluster, f"{names.KEEP_UNTIL} keeps it" if kept else "its threshold is longer now")
+    if cluster.settings.defaults:
+        # Somebody else may have just shortened the threshold. The owner still gets the whole warning.
+        due_at = max(due_at, stopwatch.since(uid, ("warned", setting)) + warning)
+    if not (stopwatch.reached(uid, due_at) and cluster.idle_expired):
+        notice = _early_warning(cluster, setting, idle_since, due_at) if warning else None
+        return IdleDecision(cluster, notice=notice, due_at=due_at if warning else None)
+    return replace(_after_expiry(view, cluster, setting, stopwatch, timers), due_at=due_at)
+
+
+def _idle_since(cluster: Cluster, setting: IdleSetting, stopwatch: Stopwatch) -> float | None:
+    record = cluster.autoscaler
+    if record and record.uid == cluster.uid and record.idle_since is not None:
+        return record.idle_since
+    # A mark that comes with no time claims a whole threshold.
+    return stopwatch.since(cluster.uid, "marked") - setting.seconds if cluster.idle_expired else None
+
+
+def _after_expiry(
+    view: View, cluster: Cluster, setting: IdleSetting, stopwatch: Stopwatch, timers: Timers
+) -> IdleDecision:
     uid, record = cluster.uid, cluster.autoscaler
     # A new expiry between two looks starts a new grace, and so does another setting.
     waited = stopwatch.lasted(uid, ("expired", record and record.expired_at, setting), timers.idle_grace)
     old_enough = stopwatch.reached(uid, cluster.created + setting.seconds + 1)  # the stamp is rounded down
     confirmed = _is_confirmed(cluster, stopwatch, timers)
-    notice = _warning(cluster, setting, timers) if old_enough else None
+    waiting = IdleDecision(cluster, notice=_last_warning(cluster, setting, timers) if old_enough else None)
     if not (waited and old_enough and confirmed):
-        return None, None, notice
-    if setting.action == DELETE:
-        return Ending.DELETE, None, notice
-    if not slices and not cluster.local_queue:
-        return Ending.SUSPEND, None, notice
+        return waiting
+    ending = replace(
+        waiting, ending=Ending(setting.action), record=_record(view, cluster, setting, stopwatch.now)
+    )
+    slices = view.slices_of(cluster)
+    if setting.action == DELETE or not (slices or cluster.local_queue):
+        return ending
     # With two live slices Kueue only finishes the deactivated one, and the cluster runs on.
-    return (Ending.SUSPEND, slices[0], notice) if len(slices) == 1 else (None, None, notice)
-
-
-def _objection(cluster: Cluster) -> str | None:
-    if cluster.idle is None:
-        return f"idle termination is off; set {names.IDLE_SECONDS} to a valid value"
-    if cluster.parent:
-        return f"the cluster belongs to {cluster.parent.kind} {cluster.parent.name}"
-    if cluster.mark(names.AUTOSCALER) is not None or cluster.runs_extension:
-        record = cluster.autoscaler
-        if record is None or record.uid != cluster.uid or record.expired_at is None:
-            return "this cluster's own autoscaler has not confirmed it"
-    return None
+    return replace(ending, workload=slices[0]) if len(slices) == 1 else waiting
 
 
 def _is_confirmed(cluster: Cluster, stopwatch: Stopwatch, timers: Timers) -> bool:
@@ -94,12 +149,57 @@ def _is_confirmed(cluster: Cluster, stopwatch: Stopwatch, timers: Timers) -> boo
     return record.confirmed_at - record.expired_at >= timers.idle_grace and recent and not silent
 
 
-def _warning(cluster: Cluster, setting: IdleSetting, timers: Timers) -> Notice:
+def _record(view: View, cluster: Cluster, setting: IdleSetting, now: float) -> Ended:
+    workloads = view.slices_of(cluster)[-1:] or [each for _, each in view.pod_workloads_of(cluster)]
+    quota: dict[str, dict[str, str]] = {}
+    for (flavor, resource), amount in sorted(summed(each.usage() for each in workloads).items()):
+        if amount:
+            quota.setdefault(flavor, {})[resource] = format_amount(resource, amount)
+    threshold = cluster.settings.get(names.IDLE_SECONDS)
+    return Ended(
+        uid=cluster.uid,
+        action=setting.action,
+        time=now,
+        idle_since=cluster.autoscaler.idle_since if cluster.autoscaler else None,
+        threshold=round(setting.seconds),
+        source=threshold.source if threshold else Source.CLUSTER,
+        workers={group.name: group.replicas for group in cluster.groups if group.replicas},
+        quota=quota,
+    )
+
+
+def _spared(cluster: Cluster, reason: str | None) -> IdleDecision:
+    note = f"{names.IDLE_EXPIRED} ends nothing here: {reason}"
+    return IdleDecision(cluster, notice=Notice(notices.IDLE_KEPT, note))
+
+
+def _early_warning(cluster: Cluster, setting: IdleSetting, idle_since: float, due_at: float) -> Notice:
+    return Notice(
+        notices.IDLE_SOON,
+        f"The cluster has been idle since {format_time(idle_since)}, and will be {setting.fate} after "
+        f"{format_time(due_at)} unless work arrives. "
+        f"To keep it: scalegate keep {cluster.name} -n {cluster.namespace} --for 4h",
+    )
+
+
+def _last_warning(cluster: Cluster, setting: IdleSetting, timers: Timers) -> Notice:
     record = cluster.autoscaler
     since = f" since {format_time(record.idle_since)}" if record and record.idle_since else ""
-    fate = "deleted" if setting.action == DELETE else "suspended"
     return Notice(
         notices.IDLE_EXPIRED,
         f"The cluster has been idle{since}, for longer than its limit of {format_duration(setting.seconds)}. "
-        f"It will be {fate} in {format_duration(timers.idle_grace)} unless work arrives",
+        f"It will be {setting.fate} in {format_duration(timers.idle_grace)} unless work arrives",
     )
+
+
+def outdated_marks(view: View, cluster: Cluster) -> list[str]:
+    """What a suspension has left on a cluster that runs again, or on a copy of its manifest."""
+    left = [name for name in (names.SUSPENDED, names.RESUME) if cluster.mark(name) is not None]
+    if not left or cluster.parent:  # a parent's annotations come back
+        return []
+    slices, record = view.slices_of(cluster), parse_ended(cluster.mark(names.SUSPENDED))
+    if not is_stopped(view, cluster):
+        return left
+    # A cluster that waits for quota again has `spec.suspend` too, but an active Workload.
+    still_ours = record and record.uid == cluster.uid and not any(each.active for each in slices)
+    return [name for name in left if name == names.SUSPENDED and not still_ours]

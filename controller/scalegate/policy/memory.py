@@ -21,6 +21,7 @@ class Timers:
     node_wait: float = 900  # the same, while a node autoscaler says that one is coming
     admission_check_after: float = 600  # how long an admission check may be pending
     causes: tuple[str, ...] | None = None  # the reasons that may gate; None for the default
+    idle_warning: float = 600  # from `IdleSoon` to expiry, but at most half the threshold
 
     @property
     def longest_retry(self) -> float:
@@ -109,10 +110,13 @@ class Stopwatch:
         self._clocks = clocks
         self._asked: Clocks = {}
 
-    def lasted(self, uid: str, condition: Hashable, seconds: float) -> bool:
+    def since(self, uid: str, condition: Hashable) -> float:
         since = min(self.now, self._clocks.get(uid, {}).get(condition, self.now))
         self._asked.setdefault(uid, {})[condition] = since
-        return self.reached(uid, since + seconds)
+        return since
+
+    def lasted(self, uid: str, condition: Hashable, seconds: float) -> bool:
+        return self.reached(uid, self.since(uid, condition) + seconds)
 
     def reached(self, uid: str, moment: float) -> bool:
         if self.now < moment:

@@ -22,13 +22,17 @@ QUEUE_UNAVAILABLE = "QueueUnavailable"
 NO_ELIGIBLE_FLAVOR = "NoEligibleFlavor"
 MISCONFIGURED = "Misconfigured"
 INVALID_VALUE = "InvalidValue"
+IDLE_SOON = "IdleSoon"
 IDLE_EXPIRED = "IdleExpired"
 IDLE_KEPT = "IdleMarkIgnored"
 IDLE_DELETED = "IdleDeleted"
 IDLE_SUSPENDED = "IdleSuspended"
 IDLE_FORBIDDEN = "IdleActionForbidden"
+RESUMED = "Resumed"
+RESUME_REFUSED = "ResumeRefused"
 
 _NORMAL = {
+    RESUMED,
     ALLOWANCE_CHANGED,
     GATE_CLEARED,
     GATE_LIFTED,

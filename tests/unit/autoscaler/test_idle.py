@@ -14,7 +14,9 @@ from scalegate.autoscaler.idle.records import Actor, Driver, Load, Node, Placeme
 from scalegate.autoscaler.idle.reporter import Reporter
 from scalegate.autoscaler.idle.timer import Timer
 from scalegate.contract import names
+from scalegate.contract.settings import format_defaults
 from scalegate.contract.status import ACTIVE, parse_status
+from scalegate.contract.times import format_time
 
 THRESHOLD = 300
 LOOP = 5
@@ -535,3 +537,49 @@ def test_a_setting_that_cannot_work_gets_one_warning(v2, seconds, warning, caplo
     assert (world.time_to_expiry(), world.reads) == (None, 0)
     (message,) = caplog.messages
     assert warning in message
+
+
+def test_the_record_says_when_the_cluster_will_expire():
+    world = World().run(30)
+    foretold = world.status.expires_at
+    assert foretold == world.status.idle_since + THRESHOLD
+    assert world.time_to_expiry()
+    assert foretold <= world.status.expired_at <= foretold + LOOP
+
+
+def test_keeping_takes_the_mark_off_and_the_timer_runs_on():
+    world = expired_world()
+    since, until = world.status.idle_since, EPOCH + world.now + 100
+    world.annotations[names.KEEP_UNTIL] = format_time(until)
+    world.loop()
+    assert (world.expired, world.status.idle_since, world.status.expires_at) == (False, since, until)
+    assert world.time_to_expiry() == 100 - LOOP
+
+
+def test_a_keep_that_cannot_be_read_lasts_as_long_as_the_namespace_allows():
+    world = World()
+    world.annotations[names.KEEP_UNTIL] = "Monday"
+    assert world.time_to_expiry() is None
+    assert world.status.expires_at is None
+    world.annotations[names.DEFAULTS] = format_defaults("uid-1", {names.MAX_KEEP: str(world.now + 100)}, {})
+    assert world.time_to_expiry() == 100 + LOOP
+
+
+def test_a_default_that_reaches_a_running_cluster_starts_a_whole_threshold():
+    world = World()
+    del world.annotations[names.IDLE_SECONDS]
+    assert world.time_to_expiry() is None
+    world.annotations[names.DEFAULTS] = format_defaults("uid-1", {names.IDLE_SECONDS: str(THRESHOLD)}, {})
+    assert world.expires_in_one_threshold()
+
+
+def test_an_ignore_that_cannot_be_read_takes_the_mark_off():
+    world = expired_world()
+    world.annotations[names.IGNORE] = "yes"
+    assert world.time_to_expiry() is None
+
+
+def test_a_placement_group_that_the_table_leaves_out_is_work_beside_a_helper():
+    world = World(nodes=[head("RUNNING", used=SLIVER, has_bundle=True)], actors=DATA)
+    assert world.time_to_expiry() is None
+    assert world.status.busy == "a placement group holds a node"

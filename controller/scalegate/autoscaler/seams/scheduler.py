@@ -26,7 +26,7 @@ from scalegate.autoscaler.seams.instances import instances_in, one_replica, term
 from scalegate.autoscaler.seams.placement import place
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
 from scalegate.contract import names
-from scalegate.contract.fields import is_ignored
+from scalegate.contract.settings import is_ignored
 from scalegate.contract.status import ACTIVE
 
 log = logging.getLogger(__name__)

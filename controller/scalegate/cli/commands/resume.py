@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Bring back a cluster that was suspended for being idle, with a fresh timer."""
     from scalegate.kube.client import Client
-    from scalegate.operator.ending import resume
+    from scalegate.operator.waking import resume
 
     client = Client(kubeconfig, context, as_user=as_user, as_groups=as_groups)
     namespace = namespace or client.login.namespace

@@ -176,6 +176,17 @@ def command(
     admission_check_after: Annotated[
         str, _time("admission-check-after", "How long an admission check may be pending.", 1)
     ] = "10m",
+    idle_warning: Annotated[
+        str, _time("idle-warning", "How long before expiry the Event IdleSoon comes.")
+    ] = "10m",
+    idle_actions: Annotated[
+        bool,
+        typer.Option(
+            "--idle-actions/--no-idle-actions",
+            envvar="SCALEGATE_IDLE_ACTIONS",
+            help="Whether idle clusters are deleted or suspended.",
+        ),
+    ] = True,
 ) -> None:
     """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
     from scalegate.manifests.kueue_config import read_kueue_config
@@ -208,9 +219,11 @@ def command(
             node_wait=duration(node_wait),
             admission_check_after=duration(admission_check_after),
             causes=_causes(causes),
+            idle_warning=duration(idle_warning),
         ),
         audit_interval=duration(audit_interval),
         qps=qps,
+        idle_actions=idle_actions,
     )
     set_up_logging(log_level, as_json=log_format is LogFormat.JSON)
     run(settings)

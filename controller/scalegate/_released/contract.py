@@ -1,0 +1,1 @@
+MODULES = {"contract.fields": ["contract.settings"]}

@@ -1,0 +1,5 @@
+MODULES = {"operator.ending": ["operator.waking"]}
+MEMBERS = {
+    "operator.writer:Writer.end_idle": "_released.idle_adapters:end_idle",
+    "operator.writer:Writer.forget_idle": "_released.idle_adapters:forget_idle",
+}
