@@ -107,6 +107,7 @@ spec:
             - --leader-elect
             - --leader-elect-name=scalegate
             - --leader-elect-lease-duration=15s
+            - --no-idle-actions
             - --admission-check-after=10m
             - --node-wait=15m
             - --unschedulable-after=2m

@@ -5,12 +5,15 @@ the marks that it would act on. The last of them lets it act.
 """
 
 import contextlib
+import inspect
 import signal
 import time
 
 import pytest
 
+from scalegate.autoscaler.idle.jupyter import RUNTIME_DIR
 from scalegate.contract.times import parse_time
+from tests.support import notebook
 from tests.support.controller import Controller
 from tests.support.idle import PATIENCE, THRESHOLD, Ray
 from tests.support.scene import Group, LiveScene
@@ -119,6 +122,21 @@ def test_submitted_job_that_is_pending_and_then_plain_shell(ray):
         jobs = ray._raylet.GcsClient("127.0.0.1:6379").get_all_job_info().values()
         assert [job.config.ray_namespace for job in jobs if not job.is_dead] == ["_ray_internal_dashboard"]
     """)
+
+
+def test_a_notebook_cell_that_never_touches_ray(ray):
+    # The server has a random token and port. The autoscaler's container finds both in the shared /tmp/ray.
+    ray.shell(f"""
+        import pathlib, tempfile
+        scope = {{}}
+        exec({inspect.getsource(notebook)!r}, scope)
+        home = pathlib.Path(tempfile.mkdtemp())
+        server = scope["Notebook"]({str(RUNTIME_DIR)!r}, home)
+        server.start_cell(server.start_kernel(), scope["waiting_for"](home / "done"))
+    """)
+    ray.stays_busy("runs a cell")
+    ray.is_freed_by(ray.shell, "(home / 'done').touch()")
+    ray.shell("server.close()")
 
 
 def test_serve_app_without_traffic(ray):

@@ -16,6 +16,7 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -79,6 +80,24 @@ def look_at_frozen_gcs():
         return [error_of(read) for read in reads]
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def bytes_of_one_look(gcs):
+    received, send = [], gcs._send
+
+    def measured(*request):
+        received.append((reply := send(*request)).ByteSize())
+        return reply
+
+    with mock.patch.object(gcs, "_send", measured):
+        gcs.tables()
+    return sum(received)
+
+
+def drivers_ended(gcs, most_bytes):
+    """As if the table were longer than a first answer."""
+    with mock.patch.multiple("scalegate.autoscaler.seams.gcs", _ROWS=2, _JOB_TABLE_BYTES=most_bytes):
+        return gcs._drivers()[1][0]
 
 
 def ask(line, **names):
@@ -195,6 +214,33 @@ def test_a_helper_keeps_its_node_running_and_counts_for_nothing(head):
     head.drive(ACTOR + f"ray.get(A.options({options}).remote().ping.remote())")
     head.until("history")
     assert head("[node.status for node in gcs.load().nodes]") == ["RUNNING"]
+
+
+def test_a_look_does_not_grow_with_the_dead_and_they_hide_nothing_that_lives(head):
+    # None of these can be placed, so they live and die without a process.
+    bury = (
+        ACTOR + "[ray.kill(A.options(num_gpus=1).remote()) for _ in range(600)]\n"
+        "for _ in range(600): ray.util.remove_placement_group(ray.util.placement_group([{'GPU': 1}]))"
+    )
+    head.drive(bury)
+    history, size = head.until("history"), head("bytes_of_one_look(gcs)")
+    head.drive(bury)
+    assert head.until("history") != history
+    assert head("bytes_of_one_look(gcs)") < 1.1 * size
+
+    # The table may leave this one out, and only a sliver of the node is used, as by a helper.
+    sliver = "[{'node:__internal_head__': 0.001}]"
+    head.drive(f"ray.util.placement_group({sliver}, name='sliver', lifetime='detached').wait(60)")
+    head.until("busy", "a placement group holds a node")
+    head.drive("ray.util.remove_placement_group(ray.util.get_placement_group('sliver'))")
+    head.until("history")
+
+
+def test_the_table_of_drivers_is_read_whole_or_refused(head):
+    while (ended := head("gcs._drivers()[1][0]")) < 3:
+        head.drive("")
+    assert head("drivers_ended(gcs, 10**7)") == ended
+    assert "table of past drivers is larger" in head("error_of(lambda: drivers_ended(gcs, 1))")
 
 
 @pytest.mark.parametrize("token", ["wrong", ""], ids=["wrong token", "no token"])

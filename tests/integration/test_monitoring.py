@@ -9,6 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from scalegate.contract import names
+from scalegate.kube.kinds import RAY_CLUSTER
 from scalegate.sandbox.cache import cached
 from tests.support.install import CHART, ROOT, documents, only, pod_spec, render, run
 
@@ -81,7 +82,9 @@ def labels_in(query):
 @pytest.mark.sandbox_only
 def test_a_live_controller_has_every_metric_that_is_used(promtool, scene, controller):
     scene.queue()
-    scene.start(scene.ray_cluster(annotations={names.IDLE_SECONDS: "61", names.IDLE_EXPIRED: "true"}))
+    scene.start(scene.ray_cluster())
+    marked = {names.IDLE_SECONDS: "600", names.IDLE_EXPIRED: "true"}
+    scene.patch(RAY_CLUSTER, "ray", {"metadata": {"annotations": marked}})
     scene.scale({"reserved": 4})
     scene.wait_for(lambda: controller.metric("scalegate_idle_clusters_expiring") == 1, "the idle warning")
     scene.wait_for(lambda: controller.metric("scalegate_gated_groups") == 1, "the gate's metric")

@@ -13,6 +13,10 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [scalegate-ended]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

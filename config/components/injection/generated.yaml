@@ -2,6 +2,18 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: scalegate-defaults
+  labels:
+    app.kubernetes.io/name: scalegate
+    app.kubernetes.io/instance: "scalegate"
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: scalegate-delivery
   labels:
     app.kubernetes.io/name: scalegate
@@ -27,6 +39,22 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [scalegate]
     verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: scalegate-defaults
+  labels:
+    app.kubernetes.io/name: scalegate
+    app.kubernetes.io/instance: "scalegate"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: scalegate-defaults
+subjects:
+  - kind: ServiceAccount
+    name: "scalegate"
+    namespace: "scalegate-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -139,6 +139,18 @@ spec:
             summary: scalegate keeps dropping Events.
             description: >-
               The cause is {{ $labels.why }}. Gates are not affected. The log names a cluster that makes too many.
+        - alert: ScalegateIdleClusterExpiring
+          # The label `namespace` is the team's and not the controller's, so that Alertmanager can route by it.
+          expr: >-
+            sum by (namespace, job, action) (label_replace(
+            scalegate_idle_clusters_expiring{job="scalegate"}, "namespace", "$1", "cluster_namespace", "(.*)")) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: An idle Ray cluster in {{ $labels.namespace }} is about to be ended.
+            description: >-
+              scalegate will {{ $labels.action }} it unless work arrives.
+              Find it with `scalegate status -n {{ $labels.namespace }}`, and keep it with `scalegate keep`.
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

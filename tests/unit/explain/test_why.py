@@ -128,10 +128,11 @@ def test_what_it_suggests_clears_the_gate(queues):
 
 def test_status():
     objects = [*queue(), *idle(idleSince=format_time(NOW - 60))]
+    resting = "idle 1m of 10m, expires 01:09Z"
     assert run("status", "-n", "default", objects=objects).stdout.splitlines() == [
         "NAME   GROUP      PRIORITY   RUNNING   WANTED   ALLOWED   GATED   RETRY    IDLE",
-        "ray    reserved   10         2         2        2         1m30s   in 30s   idle 1m of 10m",
-        "ray    spot       1          2         2        -         -       -        idle 1m of 10m",
+        f"ray    reserved   10         2         2        2         1m30s   in 30s   {resting}",
+        f"ray    spot       1          2         2        -         -       -        {resting}",
     ]
     assert QUOTA_EXCEEDED in run("status", "-o", "wide", objects=objects).stdout
     assert yaml.safe_load(run("status", "-o", "yaml", objects=objects).stdout) == data(

@@ -80,7 +80,7 @@ class Gcs:
         jobs = self._jobs(_ROWS)
         if len(jobs) == _ROWS:
             most = _JOB_TABLE_BYTES * _ROWS // sum(job.ByteSize() for job in jobs)
-            jobs = self._jobs(most)
+            jobs = self._jobs(most) if most > _ROWS else jobs
             if len(jobs) >= most:
                 raise GcsError(f"Ray's table of past drivers is larger than {_JOB_TABLE_BYTES >> 20} MiB")
         live = (Driver(j.job_id.hex(), j.config.ray_namespace, j.driver_pid) for j in jobs if not j.is_dead)
