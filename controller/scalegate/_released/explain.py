@@ -1,5 +1,5 @@
 MODULES = {
-    "explain.accounts": ["explain.why.accounts"],
+    "explain.accounts": ["explain.why.accounts", "_released.explain_adapters"],
     "explain.baseline": ["explain.plan.baseline"],
     "explain.charts": ["explain.charts.svg"],
     "explain.check_cluster": ["_released.doctor_adapters", "policy.problems.autoscaler"],
@@ -19,7 +19,9 @@ MODULES = {
     "explain.trial": ["explain.plan.trial"],
     "explain.why": ["explain.why.explainer"],
 }
+NAMES = {"explain.trial:AT_ONCE": "policy.assessment:ONE_LOOK"}
 MEMBERS = {
+    "explain.plan.trial:Trial.admit_job": "_released.explain_adapters:admit_job",
     "explain.inputs.subjects:Subject.elastic": "_released.doctor_adapters:elastic",
     "explain.inputs.subjects:Subject.head": "_released.doctor_adapters:head",
     "explain.inputs.subjects:Subject.submitter": "_released.doctor_adapters:submitter",

@@ -42,14 +42,14 @@ def baseline(
         for each in present
         if not snapshot.live and each.mode is not Mode.NONE and not trial.member(each).workloads()
     ]
-    for subject in filter(_runs, lacking):
-        _restore(trial, subject)
+    _restore(trial, [each for each in lacking if _runs(each)])
     apply_settings(trial.view, settings)
     for entry in snapshot.of("Job", "Pod"):
-        _admit_job(trial, snapshot, entry)
+        _submit_job(trial, snapshot, entry)
     for subject in lacking:
         if subject is not target and not subject.meta.given_uid and not _runs(subject):
-            trial.ask(subject, subject.replicas)
+            trial.submit(subject, subject.replicas)
+    trial.decide()
     trial.notes.clear()
     trial.obstacles.clear()
     return trial
@@ -60,28 +60,31 @@ def _runs(subject: Subject) -> bool:
     return bool(stored) and not subject.cluster.suspended and not dig(subject.entry.obj, "spec", "suspend")
 
 
-def _restore(trial: Trial, subject: Subject) -> None:
-    """The queues' statuses count this cluster already, so it must not be charged on top of them."""
-    view, cluster = trial.view, subject.cluster
-    pods, running = view.pods_of(cluster), subject.replicas
-    for group in cluster.groups:
-        if pods:
-            running[group.name] = sum(p.group == group.name and not p.gated for p in pods) // group.hosts
-        elif gate := cluster.gates.get(group.name):
-            running[group.name] = min(group.replicas, gate.allow)
-    queues = list(view.queues)
+def _restore(trial: Trial, subjects: list[Subject]) -> None:
+    """The queues' statuses count these clusters already, so they must not be charged on top of them."""
+    view, queues = trial.view, list(trial.view.queues)
     for queue in queues:
         view.put("ClusterQueue", queue.name, replace(queue, reserved={}))
-    answer = trial.ask(subject, running)
-    if not answer.starts:  # a part of it must be waiting
-        trial.ask(subject, answer.admitted)
+    for subject in subjects:
+        member, running = trial.member(subject), subject.replicas
+        for group in subject.cluster.groups:
+            if member.pods:
+                running[group.name] = member.ungated(group) // group.hosts
+            elif gate := subject.cluster.gates.get(group.name):
+                running[group.name] = min(group.replicas, gate.allow)
+        trial.submit(subject, running)
+    answers = trial.decide()
+    for subject in subjects:
+        if not answers[subject.cluster.uid].starts:  # a part of it must be waiting
+            trial.submit(subject, answers[subject.cluster.uid].admitted)
+    trial.decide()
     for queue in queues:
         used = view.usage(queue.name)
         reserved = {slot: max(used.get(slot, 0), queue.reserved.get(slot, 0)) for slot in queue.quotas}
         view.put("ClusterQueue", queue.name, replace(queue, reserved=reserved))
 
 
-def _admit_job(trial: Trial, snapshot: Snapshot, entry: Entry) -> None:
+def _submit_job(trial: Trial, snapshot: Snapshot, entry: Entry) -> None:
     meta = entry.obj["metadata"]
     queue = dig(meta, "labels", QUEUE_LABEL)
     if not queue or meta.get("uid") or trial.view.owned_by[uid_of(entry.obj)]:
@@ -92,4 +95,4 @@ def _admit_job(trial: Trial, snapshot: Snapshot, entry: Entry) -> None:
         raise entry.error(error) from None
     spec = dig(entry.obj, "spec", "template", "spec") or entry.obj["spec"]
     pod_set = PodSet(count=job.count, shape=as_pod(job.shape) if entry.kind == "Pod" else job.shape)
-    trial.admit_job((entry.namespace, queue), pod_set, priority_of(snapshot, job.labels, spec))
+    trial.submit_job((entry.namespace, queue), pod_set, priority_of(snapshot, job.labels, spec))

@@ -1,4 +1,4 @@
-"""Plays Kueue on a private view: Workloads are made up, and the controller's own policy weighs them."""
+"""Plays Kueue on a private view: Workloads are made up, assessed, and admitted as far as they fit."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,25 +7,22 @@ from dataclasses import dataclass, field, replace
 from scalegate.contract.fields import dig
 from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.look import look_at
+from scalegate.explain.plan.made_up import made_up_pod, made_up_workload
 from scalegate.explain.plan.priority import priority_of
 from scalegate.model.clusters import Mode
 from scalegate.model.parsing import Key
-from scalegate.model.pods import Pod
-from scalegate.model.queues import Usage
+from scalegate.model.quantity import summed
 from scalegate.model.workloads import Holding, PodSet, Workload
-from scalegate.policy.admission import predict_admission
-from scalegate.policy.allocation import Allocator
-from scalegate.policy.memory import Memory, Stopwatch, Timers
-from scalegate.policy.scope import Member, Scope, scope_around
-from scalegate.policy.waiting import WaitingWorkload, waiting_in
+from scalegate.policy.assessment import ClusterAssessment
+from scalegate.policy.scope import Member
+from scalegate.policy.waiting import WaitingWorkload
 from scalegate.quota.assign import Shortage
 from scalegate.quota.ledger import Ledger
 from scalegate.quota.pod_sets import as_pod, head_shape, pod_sets
 
 Replicas = dict[str, int]  # by group
 
-# Kueue is never late here, and a single look never finds that it disagrees.
-AT_ONCE = Timers(verdict_grace=0, settle=0, turn=0)
 MOST_PODS = 10_000  # in pod mode, where each is weighed singly
 
 
@@ -44,29 +41,29 @@ class Trial:
         self._snapshot = snapshot
         self._now = max([now, *(each.created for each in self.view.workloads)])  # ours must be the newest
         self._serial = itertools.count(1)
+        self._clusters: list[str] = []  # those submitted since the last decision, with their Workloads
+        self._submitted: dict[str, Workload] = {}
+        self._pods_named: dict[Key, list[str]] = {}  # by what KubeRay's name for them starts with
+        for each in self.view.workloads:
+            prefix = each.owner_name.rpartition("-")[0]
+            self._pods_named.setdefault((each.namespace, prefix), []).append(each.owner_uid)
 
     def enter(self, subject: Subject) -> None:
         """Brings in a cluster that is yet to be made, and the pods that only their Workloads tell of."""
         cluster = subject.cluster
         self.view.put("RayCluster", cluster.uid, cluster)
         prefixes = {f"{cluster.name}-{each.name}-worker".lower(): each.name for each in cluster.groups}
-        prefixes[f"{cluster.name}-head"] = ""
-        for workload in list(self.view.workloads) if subject.mode is Mode.POD else ():
-            group = prefixes.get(workload.owner_name.rpartition("-")[0])
-            ours = workload.namespace == cluster.namespace and group is not None
-            if ours and not self.view.pods.get(workload.owner_uid):
-                self._put_pod(subject, group or "", workload.owner_uid)
+        for prefix, group in (prefixes | {f"{cluster.name}-head": ""}).items():
+            for uid in self._pods_named.get((cluster.namespace, prefix), ()):
+                if subject.mode is Mode.POD and not self.view.pods.get(uid):
+                    self.view.put("Pod", uid, made_up_pod(cluster, group, uid))
 
     def member(self, subject: Subject) -> Member:
         return Member.of(self.view, self.view.clusters.get(subject.cluster.uid) or subject.cluster)
 
     def held(self, subject: Subject) -> Replicas:
-        member, held = self.member(subject), {}
-        for group in subject.cluster.groups:
-            holding = member.admitted.holdings.get(group.pod_set) if member.admitted else None
-            singles = sum(bool(each.reserved_in) for each in member.by_group.get(group.name, ()))
-            held[group.name] = (holding.count if holding else singles) // group.hosts
-        return held
+        assessed = look_at(self.view, [subject.cluster.uid], self._now).clusters[subject.cluster.uid]
+        return {each.group.name: each.allocation.held // each.group.hosts for each in assessed.groups}
 
     def shrink(self, subject: Subject, replicas: Mapping[str, int]) -> None:
         """Withdraws what waits, and gives back the quota of whatever runs above `replicas`."""
@@ -87,104 +84,79 @@ class Trial:
             self._store(old, replace(old, holdings=holdings))
 
     def ask(self, subject: Subject, replicas: Mapping[str, int]) -> Answer:
-        """Asks for these counts, and keeps what is left of them after trimming."""
+        self.submit(subject, replicas)
+        return self.decide()[subject.cluster.uid]
+
+    def submit(self, subject: Subject, replicas: Mapping[str, int]) -> None:
         self.shrink(subject, replicas)
         member = self.member(subject)
         groups = tuple(replace(each, replicas=replicas[each.name]) for each in subject.cluster.groups)
         cluster = replace(subject.cluster, groups=groups, ignored=False, suspended=False)
         self.view.put("RayCluster", cluster.uid, cluster)
-        whole = bool(subject.local_queue or member.admitted)
-        asked = (
-            [self._slice(subject, member, replicas)] if whole else self._singles(subject, member, replicas)
-        )
-        claims, assessor = self._weigh(scope_around(self.view, Memory(), [cluster.uid]), asked)
-
-        member, answer = self.member(subject), Answer(dict(replicas))
-        spare: set[str] = set()  # admitted pods of a replica that is not whole
-        for group in groups if whole else (each for each in groups if each.local_queue):
-            standing = assessor.allocation(member, group)
-            fitting = answer.admitted[group.name] = min(group.replicas, standing.fitting)
-            if fitting < group.replicas:
-                pods_short = 1 if whole else standing.asked - standing.granted  # each is weighed singly
-                answer.shortages[group.name] = tuple(
-                    replace(each, needed=each.needed * pods_short) for each in standing.shortages
-                )
-            pods = member.by_group.get(group.name, [])
-            spare |= {each.uid for each in pods[fitting * group.hosts :]}
-        if whole:
-            answer.starts = member.admitted is not None or all(claim.fits for claim in claims)
+        self._clusters.append(cluster.uid)
+        if subject.local_queue or member.admitted:
+            self._submit_slice(subject, member, replicas)
         else:
-            heads = {each.uid for each in member.by_group.get("", ())}
-            answer.starts = all(claim.fits for claim in claims if claim.workload.uid in heads)
-        self._settle([claim for claim in claims if answer.starts and claim.workload.uid not in spare], asked)
-        return answer
+            self._submit_pods(subject, member, replicas)
 
-    def admit_job(self, local_queue: Key, pod_set: PodSet, priority: int) -> None:
+    def submit_job(self, local_queue: Key, pod_set: PodSet, priority: int) -> None:
         """For a neighbour that is not Ray's."""
-        workload = self._workload(local_queue, (pod_set,), priority)
-        self.view.put("Workload", workload.uid, workload)
-        ledger = Ledger(self.view)
-        claims = waiting_in(Scope(pending={workload.uid: workload}), ledger)
-        predict_admission(claims, Stopwatch({}, self._now), AT_ONCE)
-        self._settle(claims, [workload])
+        self._put(made_up_workload(next(self._serial), self._now, local_queue, (pod_set,), priority))
 
-    def _weigh(self, scope: Scope, asked: list[Workload]) -> tuple[list[WaitingWorkload], Allocator]:
-        claims = waiting_in(scope, Ledger(self.view))
-        predict_admission(claims, Stopwatch({}, self._now), AT_ONCE)
-        uids = {each.uid for each in asked}
-        stuck: dict[str, str] = {}
-        for claim in claims:
-            queue = claim.request.queue if claim.request else None
-            if claim.workload.uid not in uids:
-                if queue and queue.policies.strategy == "StrictFIFO" and not claim.fits:
-                    stuck.setdefault(queue.name, f"{claim.workload.namespace}/{claim.workload.name}")
-            elif claim.cause:
-                self.obstacles[claim.cause.note] = None
-            elif queue and queue.name in stuck:
+    def decide(self) -> dict[str, Answer]:
+        """Admits what fits of all that was submitted, and withdraws the rest. By the UID of a cluster."""
+        queues = map(self.view.queue_behind, {each.local_queue for each in self._submitted.values()})
+        assessment = look_at(self.view, self._clusters, self._now, [each.name for each in queues if each])
+        left_out: set[str] = set()
+        answers = {uid: _answer(assessment.clusters[uid], left_out) for uid in self._clusters}
+        for uid in self._submitted:
+            self.view.put("Workload", uid, None)
+        ledger = Ledger(self.view)
+        first_refused: dict[str, str] = {}  # by StrictFIFO queue
+        for each in assessment.waiting:
+            workload, queue = each.workload, each.request.queue if each.request else None
+            if workload.uid not in self._submitted:
+                if queue and queue.policies.strategy == "StrictFIFO" and not each.fits:
+                    first_refused.setdefault(queue.name, f"{workload.namespace}/{workload.name}")
+            elif each.cause:
+                self.obstacles[each.cause.note] = None
+            elif queue and queue.name in first_refused:
                 note = f"ClusterQueue {queue.name} is StrictFIFO: all of this waits behind Workload"
-                self.notes[f"{note} {stuck[queue.name]}."] = None
-        ours = [claim for claim in claims if claim.workload.uid in uids]
-        return ours, Allocator(self.view, claims)
+                self.notes[f"{note} {first_refused[queue.name]}."] = None
+            if workload.uid in self._submitted and workload.uid not in left_out:
+                self._admit(ledger, each)
+        self._clusters, self._submitted = [], {}
+        return answers
 
-    def _settle(self, claims: list[WaitingWorkload], asked: list[Workload]) -> None:
-        for workload in asked:
-            self.view.put("Workload", workload.uid, None)
-        ledger = Ledger(self.view)
-        for claim in claims:
-            request, assignment, workload = claim.request, claim.assignment, claim.workload
-            if request is None or assignment is None or claim.granted is None:
-                continue
-            queue = request.queue
-            for slot, amount in assignment.usage.items():
-                if amount > ledger.available(queue, slot):
-                    note = f"This counts on Kueue preempting other work for {slot[1]} of flavor {slot[0]}."
-                    self.notes[note] = None
-            ledger.charge(queue, assignment.usage)
-            per_pod = {"pods": 1} if queue.covers("pods") else {}
-            holdings = {
-                name: Holding(claim.granted[name], assignment.flavors[name], ask.cost | per_pod)
-                for name, ask in request.asks.items()
-            }
-            old = next(
-                (w for w in self.view.owned_by[workload.owner_uid] if w.name == workload.replaces), None
-            )
-            self._store(old, replace(workload, reserved_in=queue.name, holdings=holdings, replaces=""))
+    def _admit(self, ledger: Ledger, waiting: WaitingWorkload) -> None:
+        request, assignment, workload = waiting.request, waiting.assignment, waiting.workload
+        if request is None or assignment is None or waiting.granted is None:
+            return
+        queue = request.queue
+        for slot, amount in assignment.usage.items():
+            if amount > ledger.available(queue, slot):
+                note = f"This counts on Kueue preempting other work for {slot[1]} of flavor {slot[0]}."
+                self.notes[note] = None
+        ledger.charge(queue, assignment.usage)
+        per_pod = {"pods": 1} if queue.covers("pods") else {}
+        holdings = {
+            name: Holding(waiting.granted[name], assignment.flavors[name], ask.cost | per_pod)
+            for name, ask in request.asks.items()
+        }
+        old = next((w for w in self.view.owned_by[workload.owner_uid] if w.name == workload.replaces), None)
+        self._store(old, replace(workload, reserved_in=queue.name, holdings=holdings, replaces=""))
 
     def _store(self, old: Workload | None, new: Workload | None) -> None:
         """Moves the queue's status along, since it may count Workloads that are out of view."""
-        changes: Usage = {}
         for workload, sign in (old, -1), (new, 1):
             if workload:
                 self.view.put("Workload", workload.uid, workload if sign > 0 else None)
-                for slot, amount in workload.usage().items():
-                    changes[slot] = changes.get(slot, 0) + sign * amount
-        either = old or new
-        queue = self.view.queue_named.one(either.reserved_in) if either else None
-        if queue:
-            moved = {slot: max(0, queue.reserved.get(slot, 0) + n) for slot, n in changes.items()}
-            self.view.put("ClusterQueue", queue.name, replace(queue, reserved=queue.reserved | moved))
+            if workload and (queue := self.view.queue_named.one(workload.reserved_in)):
+                moved = summed([queue.reserved, {slot: sign * n for slot, n in workload.usage().items()}])
+                reserved = {slot: max(0, amount) for slot, amount in moved.items()}
+                self.view.put("ClusterQueue", queue.name, replace(queue, reserved=reserved))
 
-    def _slice(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> Workload:
+    def _submit_slice(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> None:
         cluster, old = subject.cluster, member.admitted
         sets = pod_sets(subject.cluster, replicas)
         if old:  # Kueue's own pod sets know what this input may not, such as a parent's submitter
@@ -193,72 +165,49 @@ class Trial:
         head = dig(subject.raw, "spec", "headGroupSpec", "template", "spec")
         priority = old.priority if old else priority_of(self._snapshot, subject.meta.labels, head)
         local_queue = old.local_queue if old else (cluster.namespace, subject.local_queue)
-        workload = replace(
-            self._workload(local_queue, sets, priority),
-            owner_uid=cluster.parent.uid if cluster.parent else cluster.uid,
-            replaces=old.name if old else "",
-        )
-        self.view.put("Workload", workload.uid, workload)
-        return workload
+        workload = made_up_workload(next(self._serial), self._now, local_queue, sets, priority)
+        owner = cluster.parent.uid if cluster.parent else cluster.uid
+        self._put(replace(workload, owner_uid=owner, replaces=old.name if old else ""))
 
-    def _singles(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> list[Workload]:
-        head = dig(subject.raw, "spec", "headGroupSpec")
-        wanted = [("", subject.cluster.head.local_queue, head_shape(subject.cluster), 1, head)]
+    def _submit_pods(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> None:
+        cluster, head = subject.cluster, dig(subject.raw, "spec", "headGroupSpec")
+        wanted = [("", cluster.head.local_queue, head_shape(cluster), 1, head)]
         wanted += [
             (g.name, g.local_queue, g.shape, replicas[g.name] * g.hosts, subject.raw_group(g.name))
-            for g in sorted(subject.cluster.groups, key=lambda each: -each.priority)
+            for g in sorted(cluster.groups, key=lambda each: -each.priority)
         ]
-        asked = []
         for group, queue, shape, count, raw in wanted:
             if queue and count > MOST_PODS:
-                raise subject.entry.error(
-                    f"group {group}: over {MOST_PODS:,} pods in pod mode; ask for fewer"
-                )
+                problem = f"group {group}: over {MOST_PODS:,} pods in pod mode; ask for fewer"
+                raise subject.entry.error(problem)
             template, sets = raw.get("template"), (PodSet(shape=as_pod(shape)),)
             priority = priority_of(self._snapshot, dig(template, "metadata", "labels"), dig(template, "spec"))
             running = sum(bool(each.reserved_in) for each in member.by_group.get(group, ()))
             for _ in range(count - running if queue else 0):
-                workload = self._workload((subject.cluster.namespace, queue), sets, priority)
-                self._put_pod(subject, group, workload.owner_uid)
-                self.view.put("Workload", workload.uid, workload)
-                asked.append(workload)
-        return asked
+                local_queue = cluster.namespace, queue
+                workload = made_up_workload(next(self._serial), self._now, local_queue, sets, priority)
+                self.view.put("Pod", workload.owner_uid, made_up_pod(cluster, group, workload.owner_uid))
+                self._put(workload)
 
-    def _put_pod(self, subject: Subject, group: str, uid: str) -> None:
-        cluster = subject.cluster
-        pod = Pod(
-            uid=uid,
-            namespace=cluster.namespace,
-            cluster=cluster.name,
-            cluster_uid=cluster.uid,
-            group=group,
-            gated=False,
-            leaving=False,
-            kuberay_version="",
-        )
-        self.view.put("Pod", uid, pod)
+    def _put(self, workload: Workload) -> None:
+        self.view.put("Workload", workload.uid, workload)
+        self._submitted[workload.uid] = workload
 
-    def _workload(self, local_queue: Key, sets: tuple[PodSet, ...], priority: int) -> Workload:
-        serial = next(self._serial)
-        name = f"planned-{serial}"
-        return Workload(
-            uid=name,
-            namespace=local_queue[0],
-            name=name,
-            owner_uid=f"{name}/owner",
-            owner_kind="",
-            owner_name="",
-            local_queue=local_queue,
-            priority=priority,
-            created=self._now + serial,
-            generation=0,
-            active=True,
-            replaces="",
-            pod_sets=sets,
-            reserved_in="",
-            holdings={},
-            verdict=None,
-            requested={},
-            pending_checks=(),
-            backing_off=False,
-        )
+
+def _answer(assessed: ClusterAssessment, left_out: set[str]) -> Answer:
+    """Adds to `left_out` the Workloads that fit, but of a replica or a cluster that does not."""
+    member, answer = assessed.member, Answer({each.name: each.replicas for each in assessed.cluster.groups})
+    for each in (each.allocation for each in assessed.groups if member.slice or each.group.local_queue):
+        group = each.group
+        fitting = answer.admitted[group.name] = min(group.replicas, each.fitting)
+        if fitting < group.replicas:
+            pods = 1 if member.slice else each.asked - each.granted  # each pod is weighed singly
+            answer.shortages[group.name] = tuple(replace(s, needed=s.needed * pods) for s in each.shortages)
+        left_out |= {pod.uid for pod in member.by_group.get(group.name, [])[fitting * group.hosts :]}
+    with_head = {each.uid for each in member.by_group.get("", member.slices)}
+    answer.starts = bool(member.admitted) or all(
+        w.fits for w in assessed.waiting if w.workload.uid in with_head
+    )
+    if not answer.starts:
+        left_out |= {each.workload.uid for each in assessed.waiting}
+    return answer

@@ -9,10 +9,10 @@ from scalegate.contract.gates import Gate
 from scalegate.contract.times import format_time
 from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.look import look_at
 from scalegate.explain.status.idleness import Idle, idle_json, idle_state
 from scalegate.model.clusters import Group
-from scalegate.model.view import View
-from scalegate.policy.scope import Member
+from scalegate.policy.assessment import Assessment
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,27 +75,18 @@ class Status:
 
 def statuses(snapshot: Snapshot, subjects: Sequence[Subject], now: float) -> list[Status]:
     view = snapshot.view(each.cluster for each in subjects)
-    found = []
-    for subject in sorted(subjects, key=lambda each: (each.entry.namespace, each.entry.name)):
-        cluster = subject.cluster
-        member = Member.of(view, cluster)
-        groups = []
-        for group in cluster.groups:
-            name = subject.local_queue or group.local_queue
-            local = view.local_queue_named.one((cluster.namespace, name))
-            running = _running(snapshot, view, member, group)
-            groups.append(
-                GroupStatus(
-                    group, local.cluster_queue if local else "", running, cluster.gates.get(group.name)
-                )
-            )
-        found.append(Status(subject, groups, idle_state(view, cluster, now)))
-    return found
+    assessment = look_at(view, [each.cluster.uid for each in subjects], now)
+    ordered = sorted(subjects, key=lambda each: (each.entry.namespace, each.entry.name))
+    return [status_of(snapshot, each, assessment) for each in ordered]
 
 
-def _running(snapshot: Snapshot, view: View, member: Member, group: Group) -> int | None:
-    pods = view.pods_of(member.cluster)
-    if pods or (snapshot.live and "Pod" not in snapshot.hidden):
-        return sum(pod.group == group.name and not pod.gated for pod in pods) // group.hosts
-    holding = member.admitted.holdings.get(group.pod_set) if member.admitted else None
-    return holding.count // group.hosts if holding else None
+def status_of(snapshot: Snapshot, subject: Subject, assessment: Assessment) -> Status:
+    view, cluster = assessment.ledger.view, subject.cluster
+    groups = []
+    for each in assessment.clusters[cluster.uid].groups:
+        local = view.local_queue_named.one((cluster.namespace, subject.local_queue or each.group.local_queue))
+        gate = cluster.gates.get(each.group.name)
+        groups.append(
+            GroupStatus(each.group, local.cluster_queue if local else "", each.allocation.admitted, gate)
+        )
+    return Status(subject, groups, idle_state(view, cluster, assessment.now))

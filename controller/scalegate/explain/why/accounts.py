@@ -9,7 +9,6 @@ from scalegate.explain.wording import listed
 from scalegate.model.quantity import format_amount
 from scalegate.model.queues import NEVER, ClusterQueue, Quota, Slot
 from scalegate.model.view import View
-from scalegate.model.workloads import Workload
 from scalegate.quota.ledger import Ledger
 
 _MOST_NAMED = 5
@@ -29,7 +28,7 @@ class Account:
         used, nominal = ledger.used(queue, slot), queue.quotas.get(slot, Quota()).nominal
         holders: Counter[str] = Counter()
         for workload in view.holders(queue.name):
-            holders[holder_name(view, workload)] += workload.usage().get(slot, 0)
+            holders[view.title_of(workload)] += workload.usage().get(slot, 0)
         holders["Workloads out of view"] = used - holders.total()
         lent = max(0, nominal - used - ledger.available(queue, slot))
         return cls(slot, queue, used, lent, (+holders).most_common())
@@ -75,16 +74,6 @@ class Account:
         yield f"ClusterQueue {queue.name} {', and '.join(parts)}."
         if self.holders:
             yield f"  Held by {listed((f'{name} ({text(n)})' for name, n in self.holders), _MOST_NAMED)}."
-
-
-def holder_name(view: View, workload: Workload) -> str:
-    if cluster := view.cluster_of(workload):
-        kind, name = (
-            (cluster.parent.kind, cluster.parent.name) if cluster.parent else ("RayCluster", cluster.name)
-        )
-    else:
-        kind, name = workload.owner_kind or "Workload", workload.owner_name or workload.name
-    return f"{kind} {workload.namespace}/{name}"
 
 
 def accounts_around(view: View, queue: ClusterQueue, slot: Slot) -> list[Account]:

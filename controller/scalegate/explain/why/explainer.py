@@ -2,19 +2,17 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from scalegate.contract.fields import dig
-from scalegate.contract.gates import KUEUE_DISAGREES
 from scalegate.contract.status import ACTIVE
 from scalegate.contract.times import format_duration
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.look import look_at
 from scalegate.explain.plan.planner import shortage_json
-from scalegate.explain.plan.trial import AT_ONCE
 from scalegate.explain.status.idleness import idle_sentence
-from scalegate.explain.status.report import GroupStatus, Status, statuses
+from scalegate.explain.status.report import GroupStatus, Status, status_of
 from scalegate.explain.why.accounts import Account, accounts_around
 from scalegate.explain.wording import counted, listed
 from scalegate.model.clusters import Mode
@@ -22,15 +20,11 @@ from scalegate.model.quantity import format_amount
 from scalegate.model.queues import Quota
 from scalegate.model.ray_resources import demand_of, worth
 from scalegate.policy import notices
-from scalegate.policy.admission import predict_admission
 from scalegate.policy.allocation import Allocation
-from scalegate.policy.decide import decide
-from scalegate.policy.memory import Memory, Stopwatch
-from scalegate.policy.problems import problems_of
-from scalegate.policy.scope import scope_around
-from scalegate.policy.waiting import waiting_in
-from scalegate.quota.assign import Request, Shortage
-from scalegate.quota.ledger import Ledger, Rank
+from scalegate.policy.assessment import ONE_LOOK, GroupAssessment
+from scalegate.policy.conditions import lasting_notices
+from scalegate.policy.memory import Stopwatch
+from scalegate.quota.assign import Shortage
 
 _MOST_QUEUES = 4  # in words; JSON has them all
 
@@ -69,69 +63,58 @@ class Explainer:
     def __init__(self, snapshot: Snapshot, subject: Subject, now: float, events: Sequence[str] = ()) -> None:
         """`events` are the notes of the controller's Events on the cluster, oldest first."""
         self._snapshot, self._subject, self._now, self._events = snapshot, subject, now, events
-        self._view = view = snapshot.view([subject.cluster])
-        (self._status,) = statuses(snapshot, [subject], now)
+        self._view = snapshot.view([subject.cluster])
+        self._assessment = look_at(self._view, [subject.cluster.uid], now)
+        self._assessed = self._assessment.clusters[subject.cluster.uid]
+        self._status = status_of(snapshot, subject, self._assessment)
         self._blind = sorted({*snapshot.lacking(QUEUE_KINDS), *(snapshot.hidden & {"Workload", "Cohort"})})
-        uid = subject.cluster.uid
-        scope = scope_around(view, Memory(), [uid])
-        self._member = scope.members[uid]
-        decisions = decide(view, scope, Memory(), now, AT_ONCE).decisions
-        self._decision = next(each for each in decisions if each.cluster.uid == uid)
-        self._left = Ledger(view)  # once the waiting Workloads have had their share
-        predict_admission(waiting_in(scope, self._left), Stopwatch({}, now), AT_ONCE)
 
     def explain(self) -> Explanation:
-        standings = {each.group.name: each for each in self._decision.standings}
-        groups = [self._group(each, standings.get(each.group.name)) for each in self._status.groups]
+        groups = list(map(self._group, self._status.groups, self._assessed.groups))
         idle = idle_sentence(self._status.idle, self._subject.cluster, self._now)
         return Explanation(self._status, list(self._cluster()), groups, idle, self._unseen())
 
     def _cluster(self) -> Iterator[str]:
         subject, cluster = self._subject, self._subject.cluster
-        slices = self._view.slices_of(cluster)
+        assessed, slices = self._assessed, self._assessed.member.slices
         if subject.finished:
             yield "The job has finished."
         elif slices and not any(each.active for each in slices):
             yield f"Its Workload is deactivated. To bring it back: {self._command('resume')}"
-        elif stuck := [each for each in problems_of(self._view, cluster) if each.code == "service-suspended"]:
+        elif stuck := [each for each in assessed.problems if each.code == "service-suspended"]:
             yield f"{stuck[0].sentence}. To mend: {stuck[0].remedy}"
         elif cluster.suspended and not subject.local_queue:
             yield f"It is suspended. To bring it back: {self._command('resume')}"
         elif cluster.suspended or not subject.exists:
-            yield "It has not started" + (": Kueue has yet to admit it." if self._member.pending else ".")
+            yield "It has not started" + (": Kueue has yet to admit it." if assessed.member.pending else ".")
         if subject.mode is Mode.NONE:
             yield "It is in no queue, so Kueue holds nothing back."
         if not cluster.autoscaler_spec.enabled:
             yield "Autoscaling is off, so it grows only when you raise a group's replicas."
-        for notice in self._decision.notices:
+        told = lasting_notices(self._view, assessed, Stopwatch({}, self._now), ONE_LOOK)
+        for notice in told:
             if not self._blind or notice.reason in (notices.INVALID_VALUE, notices.CHECK_PENDING):
-                note = notice.note
-                yield f"{note[0].upper()}{note[1:].rstrip('.')}."
-        waiting = (each for each in self._member.workloads() if each.pending and each.verdict)
-        unexplained = self._blind or not (
-            self._decision.notices or any(s.short for s in self._decision.standings)
-        )
-        if unexplained and (workload := next(waiting, None)) and workload.verdict:
-            yield f"Kueue says, though it often blames the wrong pod set: {workload.verdict.message}"
+                yield f"{notice.note[0].upper()}{notice.note[1:].rstrip('.')}."
+        if self._blind or not (told or any(each.allocation.short for each in assessed.groups)):
+            for verdict in [each.workload.verdict for each in assessed.waiting if each.workload.verdict][:1]:
+                yield f"Kueue says, though it often blames the wrong pod set: {verdict.message}"
+        yield from (f"The controller last said: {note}." for note in self._events[-1:])
 
-    def _group(self, status: GroupStatus, standing: Allocation | None) -> GroupAnswer:
-        group, gate = status.group, status.gate
+    def _group(self, status: GroupStatus, assessed: GroupAssessment) -> GroupAnswer:
+        group, allocation = status.group, assessed.allocation
         answer = GroupAnswer(status, self._headline(status))
-        short = standing is not None and standing.short
-        if standing and not self._blind and (gate or short):
-            self._add_shortages(answer, standing)
-        elif gate:
-            said = [note for note in self._events if note.startswith(f"Group {group.name} is held")]
-            answer.lines += [f"The controller last said: {note}." for note in said[-1:]]
-        if (gate or short) and not self._subject.cluster.suspended:
-            answer.lines += [self._fallback(status), *self._ending(status, standing)]
+        if (status.gate or allocation.short) and not self._blind:
+            self._add_shortages(answer, allocation)
+        if (status.gate or allocation.short) and not self._subject.cluster.suspended:
+            answer.lines += [self._fallback(status), *self._ending(status, assessed)]
         if status.other_gates:
             answer.lines.append(f"Another controller gates it with {listed(status.other_gates)}.")
         if group.replicas >= group.max_replicas:
             answer.lines.append("It is at its maxReplicas; raise that to let it grow.")
-        if self._subject.raw_group(group.name).get("suspend"):
+        if group.suspended:
             answer.lines.append("The group is suspended, by its own suspend field.")
-        answer.lines += self._unscheduled(status)
+        if words := [pod.unschedulable for pod in allocation.pods if pod.unschedulable]:
+            answer.lines.append(f"There is quota but no node for {counted(len(words), 'pod')}: {words[0]}")
         return answer
 
     def _headline(self, status: GroupStatus) -> str:
@@ -143,29 +126,17 @@ class Explainer:
             state = "is gated" if status.other_gates else "is not gated"
         return f"Group {group.name} (priority {group.priority}) {state}. {counts}."
 
-    def _lacking(self, standing: Allocation, replicas: int) -> tuple[Shortage, ...]:
-        """What is missing for so many replicas in all. The room is negative where quota is overdrawn."""
-        queue = self._view.queue_named.one(standing.queue)
-        if queue is None or standing.more is None:
-            return standing.shortages
-        request = Request(self._left, queue, Rank(standing.priority, self._now), [standing.more])
-        pods = max(0, replicas * standing.group.hosts - standing.granted)
-        return tuple(
-            replace(each, room=each.room or -self._left.overdrawn(queue, (each.flavor, each.resource)))
-            for each in request.assign({standing.more.name: pods}).shortages
-        )
-
-    def _add_shortages(self, answer: GroupAnswer, standing: Allocation) -> None:
-        queue = self._view.queue_named.one(standing.queue)
-        replicas = standing.wanted if standing.short else standing.group.replicas + 1
+    def _add_shortages(self, answer: GroupAnswer, allocation: Allocation) -> None:
+        queue = self._view.queue_named.one(allocation.queue)
+        replicas = allocation.wanted if allocation.short else allocation.group.replicas + 1
         if queue is None:
             return
-        for shortage in self._lacking(standing, replicas):
+        for shortage in self._assessment.shortages(allocation, replicas):
             accounts = accounts_around(self._view, queue, (shortage.flavor, shortage.resource))
             answer.shortages.append((shortage, accounts))
             answer.lines.append(f"To have {counted(replicas)} it is short of {_missing(shortage)}.")
             answer.lines += [f"  {line}" for each in accounts[:_MOST_QUEUES] for line in each.sentences()]
-            if ahead := self._left.used(queue, accounts[0].slot) - accounts[0].used:
+            if ahead := self._assessment.ledger.used(queue, accounts[0].slot) - accounts[0].used:
                 amount = format_amount(shortage.resource, ahead)
                 answer.lines.append(f"  Another {amount} is free, and counted for pods that wait already.")
 
@@ -195,24 +166,19 @@ class Explainer:
             return f"No demand has moved, though {listed(free)} could take what is not tied to this group."
         return "Its demand waits: every group that could take it is gated or at its maxReplicas."
 
-    def _ending(self, status: GroupStatus, standing: Allocation | None) -> Iterator[str]:
+    def _ending(self, status: GroupStatus, assessed: GroupAssessment) -> Iterator[str]:
         gate, replicas = status.gate, status.group.replicas + 1
         if gate is None:
-            if standing and standing.refused:
+            if assessed.limits:
                 yield "The controller should gate it now. If it does not, see scalegate doctor."
             return
-        lacking = self._lacking(standing, replicas) if standing and not self._blind else ()
-        if gate.reason == KUEUE_DISAGREES:
-            yield "The quota seems to suffice, but Kueue goes on refusing, perhaps for topology."
-        elif lacking:
-            by_flavor = {each.flavor: [s for s in lacking if s.flavor == each.flavor] for each in lacking}
-            ways = " or ".join(" and ".join(map(_missing, each)) for each in by_flavor.values())
-            yield f"The gate clears once there is room for {counted(replicas)}: free or add {ways}."
-            yield f"  Try it: {self._try(status, replicas, next(iter(by_flavor.values())))}"
-        elif standing and standing.more and not self._blind:
-            yield f"There is room for {counted(replicas)} now, so the controller is about to clear the gate."
-        else:
-            yield f"The gate clears once its queue has room for {counted(replicas)}."
+        for limit in assessed.limits:
+            yield f"It is held because {limit.evidence}. That ends when {limit.ends_when}."
+        if not self._blind and (lacking := self._assessment.shortages(assessed.allocation, replicas)):
+            of_one_flavor = [each for each in lacking if each.flavor == lacking[0].flavor]
+            yield f"  Try it: {self._try(status, replicas, of_one_flavor)}"
+        for ended in () if assessed.limits else assessed.ended.values():
+            yield f"{ended.why}, so the controller is about to clear the gate."
         if gate.is_stale(self._now):
             yield "Its retry is overdue, so no controller tends it and Ray ignores it. See scalegate doctor."
         else:
@@ -230,17 +196,6 @@ class Explainer:
     def _command(self, verb: str, *words: str) -> str:
         entry = self._subject.entry
         return shlex.join(["scalegate", verb, entry.name, "-n", entry.namespace, *words])
-
-    def _unscheduled(self, status: GroupStatus) -> list[str]:
-        messages = [
-            str(condition.get("message"))
-            for pod in self._snapshot.pods_of(self._subject.cluster, status.group.name)
-            if isinstance(conditions := dig(pod.obj, "status", "conditions"), list)
-            for condition in conditions
-            if dig(condition, "reason") == "Unschedulable"
-        ]
-        count = counted(len(messages), "pod")
-        return [f"There is quota but no node for {count}: {message}" for message in messages[:1]]
 
     def _unseen(self) -> str:
         snapshot = self._snapshot
