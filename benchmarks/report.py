@@ -11,6 +11,8 @@ AT_MOST = {
     "fleet_rss_mib": 400,
     "steady_writes": 0,
     "cpu_growth_10x": 12,
+    "decision_growth_10x": 12,
+    "reclaim_any_cpu_s": 1,
     "herd_most_writes_to_a_cluster": 1,
 }
 

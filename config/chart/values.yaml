@@ -26,6 +26,10 @@ nodeWait: 15m
 # How long an admission check may be pending before its group is gated.
 admissionCheckAfter: 10m
 
+onRefusal:
+  # Grant the right to patch RayJobs and RayServices. Only those that ask for on-refusal: fall-back are patched.
+  jobsAndServices: true
+
 idleActions:
   # Let the controller delete or suspend the idle clusters that have a threshold, and grant it the rights.
   enabled: false

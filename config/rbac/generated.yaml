@@ -21,7 +21,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [ray.io]
     resources: [rayjobs, rayservices]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, localqueues]
     verbs: [list, watch]

@@ -10,10 +10,10 @@ from scalegate.contract.gates import KUEUE_DISAGREES
 from scalegate.kube import kinds
 from scalegate.policy import notices
 from scalegate.sandbox.builders import manifest, merged
+from tests.support.admission_checks import create_check
 from tests.support.scene import Group
 
 MODES = pytest.mark.parametrize("mode", ["elastic", "pod"])
-CHECK = kinds.Kind(kinds.WORKLOAD.api_version, "AdmissionCheck", "admissionchecks", namespaced=False)
 
 
 def refuse(scene, obj=None, allow=2):
@@ -130,16 +130,9 @@ def test_behind_a_strict_fifo_head_only_a_group_without_room_is_gated(scene, con
 
 
 def test_what_is_no_refusal_gets_one_event_and_no_gate(scene, controller):
-    scene.apply(manifest(CHECK, scene.unique("nodes"), {"controllerName": "example.com/nobody"}))
-    active = {"type": "Active", "status": "True", "reason": "Ready", "message": ""}
-    status = {"status": {"conditions": [active | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}}
-    path = CHECK.path(None, scene.unique("nodes")) + "/status"
-    scene.client.request("PATCH", path, status, content_type="application/merge-patch+json")
     scene.queue()
     scene.queue(name="stopped", stopPolicy="Hold")
-    scene.queue(
-        name="checked", admissionChecksStrategy={"admissionChecks": [{"name": scene.unique("nodes")}]}
-    )
+    scene.queue(name="checked", **create_check(scene))
     scene.queue(name="picky", namespaceSelector={"matchLabels": {"team": "another"}})
     causes = {
         "stopped": ("stopped", notices.QUEUE_UNAVAILABLE, "is stopped"),

@@ -7,7 +7,7 @@
   verbs: [get, list, watch{{ if not .Values.dryRun }}, patch{{ end }}]
 - apiGroups: [ray.io]
   resources: [rayjobs, rayservices]
-  verbs: [list, watch]
+  verbs: [list, watch{{ if and .Values.onRefusal.jobsAndServices (not .Values.dryRun) }}, patch{{ end }}]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads, localqueues]
   verbs: [list, watch]

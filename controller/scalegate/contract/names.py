@@ -6,6 +6,7 @@ QUOTA_GATE = "kueue.k8s.io/quota-exceeded"
 GATES = "scalegate.dev/gates"
 FALLBACKS = "scalegate.dev/fallbacks"
 REPLICAS_BEFORE = "scalegate.dev/replicas-before"
+REARRANGED_AT = "scalegate.dev/rearranged-at"
 DEFAULTS = "scalegate.dev/defaults"
 SUSPENDED = "scalegate.dev/suspended"
 

@@ -158,6 +158,7 @@ _MARKS = (
     names.RESUME,
     names.FALLBACKS,
     names.REPLICAS_BEFORE,
+    names.REARRANGED_AT,
 )
 
 

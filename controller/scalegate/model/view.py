@@ -146,6 +146,17 @@ class View:
         """The cluster as its user wrote it, which for a child is inside its RayJob or RayService."""
         return (cluster.parent and self._stand_in(cluster.parent.uid)) or cluster
 
+    def counted_by_kueue(self, cluster: Cluster) -> Cluster:
+        """Kueue takes a RayService's replicas from the service itself until one of its clusters is active."""
+        service = cluster.parent and self.services.get(cluster.parent.uid)
+        return self.written_as(cluster) if service and service.active_cluster != cluster.name else cluster
+
+    def has_pods(self, cluster: Cluster) -> bool:
+        """Those that are leaving count too."""
+        return any(
+            pod.cluster_uid in ("", cluster.uid) for pod in self._pods_of[cluster.namespace, cluster.name]
+        )
+
     def nodes_ready_after(self, moment: float) -> list[Node]:
         if self._nodes_by_age is None:
             self._nodes_by_age = sorted(self._nodes, key=lambda node: node.ready_since)

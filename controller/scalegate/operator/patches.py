@@ -1,4 +1,4 @@
-"""The JSON patch that takes a RayCluster from its stored gates to the wanted ones."""
+"""The JSON patches that take a RayCluster from what is stored to what was decided."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -51,6 +51,23 @@ def marks_patch(cluster: Cluster, marks: Mapping[str, str | None]) -> Patch:
         cluster, {key: each for key, each in marks.items() if each != cluster.mark(key)}
     )
     return [_test("/metadata/uid", cluster.uid), *annotations] if annotations else []
+
+
+def replicas_patch(cluster: Cluster, replicas: Mapping[str, int], marks: Mapping[str, str]) -> Patch:
+    """For a stand-in, the patch is for its RayJob or RayService."""
+    parent = None if cluster.exists else cluster.parent
+    spec = cluster.spec_path.replace(".", "/") if parent else "spec"
+    # Kueue admits by clearing `suspend`, which moves the generation. So an admitted cluster is never changed.
+    return [
+        _test("/metadata/uid", parent.uid if parent else cluster.uid),
+        _test("/metadata/generation", cluster.generation),
+        *_annotations(cluster, marks),
+        *(
+            _add(f"/{spec}/workerGroupSpecs/{index}/replicas", replicas[group.name])
+            for index, group in enumerate(cluster.groups)
+            if replicas[group.name] != group.replicas
+        ),
+    ]
 
 
 def _field(index: int, group: Group, gated: bool, shape: GateShape) -> Patch:

@@ -12,6 +12,7 @@ from scalegate.operator.events import Events
 from scalegate.operator.idle_writer import IdleWriter
 from scalegate.operator.installation import Installation
 from scalegate.operator.metrics import Metrics
+from scalegate.operator.rearranger import Rearranger
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import Store
 from scalegate.operator.writer import Writer
@@ -47,6 +48,7 @@ class Reconciler:
         self._memory = Memory()
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._reported: dict[str, float] = {}  # by UID, when its fault was last logged
+        self._rearranger = Rearranger(client, store, events, settings.dry_run)
         self.writer = Writer(client, store, self._memory, events, metrics, settings.dry_run)
         self._idle_writer = IdleWriter(settings, client, store, self.writer, events, metrics)
         store.on_gone = self._forget
@@ -121,6 +123,7 @@ class Reconciler:
         self._metrics.show(decision)
         self._events.standing(cluster, [*decision.notices, *self._idle_writer.announce(idle)])
         self._idle_writer.hand_over(cluster)
+        self._rearranger.start(decision)
         self.writer.write_gates(decision, self._installation.shape, due_since)
         if trusted:
             self._idle_writer.carry_out(idle)

@@ -21,6 +21,7 @@ from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.problems import Problem, problems_of
 from scalegate.policy.scope import Member, Scope
 from scalegate.policy.spare_room import find_spare_room
+from scalegate.policy.splits import Split, find_splits
 from scalegate.policy.verdict import Verdict
 from scalegate.policy.waiting import WaitingWorkload, waiting_in
 from scalegate.quota.assign import Request, Shortage
@@ -49,6 +50,7 @@ class ClusterAssessment:
     waiting: list[WaitingWorkload]
     problems: tuple[Problem, ...]
     fallbacks: Mapping[str, Fallback]  # the last one of each group that has had one
+    split: Split | None  # if it is refused as a whole, the replicas with which it would start now
 
     @property
     def cluster(self) -> Cluster:
@@ -118,6 +120,9 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
     stopwatch = Stopwatch(memory.gate_clocks, now)
     waiting = waiting_in(scope, ledger, faults)
     predict_admission(waiting, stopwatch, timers, faults)
+    splits = find_splits(
+        view, waiting, lambda cluster: gate_settings(view, cluster, timers).rearrange, faults
+    )
 
     allocator = Allocator(view, waiting)
     allocations: dict[str, list[Allocation]] = {}
@@ -141,7 +146,9 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
                 GroupAssessment(each, *(() if cluster.ignored else limits_of(facts, settings.causes)))
             )
         problems = (*problems_of(view, cluster, empty), *settings.problems)
-        return ClusterAssessment(member, tuple(groups), own, problems, last_fallbacks(member))
+        return ClusterAssessment(
+            member, tuple(groups), own, problems, last_fallbacks(member), splits.get(cluster.uid)
+        )
 
     clusters = {}
     for uid, member in scope.members.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from scalegate.contract import names
 from scalegate.contract.times import format_time
 from scalegate.model.view import View
 from scalegate.policy import notices
@@ -9,6 +10,8 @@ from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.memory import Stopwatch, Timers
 from scalegate.policy.notices import Notice
 from scalegate.policy.problems import Level
+from scalegate.policy.rearranging import is_undone
+from scalegate.policy.splits import format_replicas
 
 _BAD_VALUES = ("invalid-value", "two-idle-mechanisms")
 
@@ -58,12 +61,26 @@ def _conditions(view: View, assessed: ClusterAssessment) -> Iterator[Notice]:
             f"quota; delete the cluster's pods that have the label ray.io/group={group}",
         )
     if assessed.refused_whole:
+        yield Notice(notices.CLUSTER_REFUSED, refusal_note(assessed))
+    if is_undone(assessed):
         yield Notice(
-            notices.CLUSTER_REFUSED,
-            "Kueue refuses the cluster as a whole. It has no autoscaler yet, so it cannot fall back; "
-            "lower its initial replicas, or wait for quota",
+            notices.REARRANGING_UNDONE,
+            "Somebody has put the old replicas back, so the controller leaves them, and the cluster waits "
+            "for quota. Have your GitOps tool ignore the replicas of the worker groups",
         )
     for workload in assessed.member.workloads():
         if workload.pending_checks:
             checks = ", ".join(workload.pending_checks)
             yield Notice(notices.CHECK_PENDING, f"Quota is reserved, and admission waits for {checks}")
+
+
+def refusal_note(assessed: ClusterAssessment) -> str:
+    refused, split = "Kueue refuses the cluster as a whole", assessed.split
+    note = f"{refused}. It has no autoscaler yet, so it cannot fall back"
+    if split is None:
+        return f"{note}, and no smaller request would be admitted now; wait for quota, or lower minReplicas"
+    admitted = f"It would be admitted with the replicas {format_replicas(split.replicas)}"
+    if split.applies:
+        return f"{refused}. {admitted}"
+    automatic = f", or set {names.ON_REFUSAL} to fall-back" if split.counted.autoscaler_spec.enabled else ""
+    return f"{note}. {admitted}; write those{automatic}"

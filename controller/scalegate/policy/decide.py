@@ -16,7 +16,9 @@ from scalegate.policy.faults import Fault, Faults
 from scalegate.policy.gates import Change, ClusterGates, Step
 from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.notices import Notice
+from scalegate.policy.rearranging import replicas_before, split_to_write
 from scalegate.policy.scope import Scope
+from scalegate.policy.splits import Split
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,8 @@ class Decision:
     notices: list[Notice]  # of conditions that last, to be told once each
     marks: Mapping[str, str | None] = field(default_factory=dict)  # other annotations to write, or to remove
     news: tuple[Notice, ...] = ()  # to tell once those are written
+    split: Split | None = None  # the replicas to write, for a cluster that cannot start
+    replicas_before: str | None = None  # the user's counts, if they have been replaced once already
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +54,7 @@ def decide(
 def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> Outcome:
     """Changes none of its arguments."""
     memory, faults = assessment.memory.copy(), Faults(by_uid=dict(assessment.faults))
-    stopwatch = Stopwatch(memory.decision_clocks, assessment.now)
+    view, stopwatch = assessment.ledger.view, Stopwatch(memory.decision_clocks, assessment.now)
     stopwatch.wake_at.update(assessment.wake_at)
 
     def decide_for(assessed: ClusterAssessment) -> Decision:
@@ -60,16 +64,18 @@ def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> O
         merged = {**cluster.gates, **{change.group: change.after for change in changes}}
         allocations = [] if cluster.ignored else [each.allocation for each in assessed.groups]
         memory.listen(cluster.uid, {each.queue for each in allocations if each.group.name in merged})
-        told = [] if cluster.ignored else lasting_notices(assessment.ledger.view, assessed, stopwatch, timers)
-        gates = {name: gate for name, gate in merged.items() if gate}
-        recorded = parse_fallbacks(cluster.mark(names.FALLBACKS))
-        if assessed.fallbacks == recorded:
-            return Decision(cluster, gates, changes, allocations, told)
-        marks = {names.FALLBACKS: format_fallbacks(assessed.fallbacks)}
-        news = (
-            _fell_back(name, each) for name, each in assessed.fallbacks.items() if each != recorded.get(name)
+        recorded, last = parse_fallbacks(cluster.mark(names.FALLBACKS)), assessed.fallbacks
+        return Decision(
+            cluster,
+            gates={name: gate for name, gate in merged.items() if gate},
+            changes=changes,
+            standings=allocations,
+            notices=[] if cluster.ignored else lasting_notices(view, assessed, stopwatch, timers),
+            marks={} if last == recorded else {names.FALLBACKS: format_fallbacks(last)},
+            news=tuple(_fell_back(name, each) for name, each in last.items() if each != recorded.get(name)),
+            split=split_to_write(view, assessed, stopwatch, timers) if trusted else None,
+            replicas_before=replicas_before(assessed),
         )
-        return Decision(cluster, gates, changes, allocations, told, marks, tuple(news))
 
     decisions = []
     for assessed in assessment.clusters.values():

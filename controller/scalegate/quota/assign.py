@@ -83,7 +83,8 @@ class Request:
         self.rank = rank
         self.asks = {ask.name: ask for ask in asks}
         self._ledger = ledger
-        self._last: tuple[tuple[int, Counts], Assignment] | None = None
+        self._answers: dict[tuple[int, ...], Assignment] = {}  # by counts, until the ledger's next charge
+        self._charges = ledger.charges
         self._parts = {ask.name: self._parts_of(ask) for ask in asks}
         self._has_choice = any(len(part.eligible) > 1 for parts in self._parts.values() for part in parts)
 
@@ -109,10 +110,12 @@ class Request:
         return next((name for name, parts in self._parts.items() if not all(p.eligible for p in parts)), None)
 
     def assign(self, counts: Counts) -> Assignment:
-        question = self._ledger.charges, dict(counts)
-        if self._last is None or self._last[0] != question:
-            self._last = question, self._assign(counts)
-        return self._last[1]
+        if self._charges != self._ledger.charges:
+            self._charges, self._answers = self._ledger.charges, {}
+        question = tuple(map(counts.__getitem__, self.asks))
+        if question not in self._answers:
+            self._answers[question] = self._assign(counts)
+        return self._answers[question]
 
     def _assign(self, counts: Counts) -> Assignment:
         """After a failure Kueue tries again at once, each pod set going on from the flavor that it took."""
@@ -160,6 +163,8 @@ class Request:
             tight = {slot: need for slot, need in needs.items() if need > ledger.available(queue, slot)}
             rooms = {slot: ledger.room(queue, slot, self.rank) for slot in tight}
             short = [Shortage(*slot, need, rooms[slot]) for slot, need in tight.items() if need > rooms[slot]]
+            if not self._has_choice:  # the rest only ranks flavors
+                return _Choice(None, tuple(short)) if short else _Choice(flavor)
             shortages += short
             if not all(ledger.seeks_victims(queue, (flavor, each.resource), each.needed) for each in short):
                 continue
@@ -179,12 +184,15 @@ class Request:
         (falls_short, *_), best = min(options)
         return _Choice(part.flavors[best], tuple(shortages) if falls_short else ())
 
-    def trim(self, wanted: Counts, steps: Mapping[str, int]) -> Counts | None:
+    def trim(self, wanted: Counts, steps: Mapping[str, int], least: Counts | None = None) -> Counts | None:
         """The largest counts that fit, or None when not even the least do.
 
         `steps` names the pod sets that may be cut, the most preferred first, with their pods per replica.
+        None is cut below `least`, which by default is what it holds.
         """
-        counts = wanted | {name: min(wanted[name], self.asks[name].held) for name in steps}
+        counts = wanted | {
+            name: min(wanted[name], least[name] if least else self.asks[name].held) for name in steps
+        }
         if not self.assign(counts).fits:
             return None
         while True:

@@ -19,9 +19,11 @@ def _assess(facts: GroupFacts, gate: Gate | None) -> Limit | Ended | None:
         return _limit(allocation.admitted, failures[0], waiting=True)
     if gate is None:
         return None
-    if not held_back and allocation.admitted > gate.allow:
+    # Kueue can admit a slice a moment after its pods were withdrawn.
+    passed = min(allocation.admitted, group.replicas)
+    if not held_back and passed > gate.allow:
         return Ended("the admission check has passed")
-    return _limit(max(gate.allow, allocation.admitted), "an admission check did not let its pods through")
+    return _limit(max(gate.allow, passed), "an admission check did not let its pods through")
 
 
 def _failure(facts: GroupFacts, workload: Workload, gated: bool) -> str:

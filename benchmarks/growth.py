@@ -1,0 +1,82 @@
+"""How the CPU of one decision grows with its size, in the shapes that cost most. It needs no server."""
+
+import gc
+import time
+
+from scalegate.policy.decide import decide
+from scalegate.policy.memory import Memory, Timers
+from scalegate.policy.scope import whole_view
+from tests.support import objects
+from tests.support.objects import T0, cluster, group, pod_workloads, slices, view_of, workload
+
+SIZE = 1000
+TRIALS = 5
+
+
+def _refused(number, queue, **more):
+    owner = ("RayCluster", f"ray-{number}")
+    made = slices({"a": 1}, {"a": 8}, owner=owner, queue=queue, age=number, **more)
+    return [cluster(group("a", 8), name=owner[1]), *made]
+
+
+def _cohort(size, preemption, priority=lambda number: 0):
+    """Every other queue borrows, so each refused cluster has many whose quota it might take back."""
+    made = []
+    for number in range(size):
+        name, ranked = f"queue-{number}", {"priority": priority(number)}
+        made += objects.queue(name, a=4, spec={"cohortName": "all", "preemption": preemption})
+        made += _refused(number, name, spec=ranked)
+        if number % 2:
+            made.append(workload(f"job-{number}", {"a": 6}, admitted=True, queue=name, spec=ranked))
+    return made
+
+
+def _one_queue(size):
+    policy = {"preemption": {"withinClusterQueue": "LowerOrNewerEqualPriority"}}
+    return [objects.queue(a=size, head=size, spec=policy), *(_refused(n, "main") for n in range(size))]
+
+
+def _pods(size):
+    ray = cluster(group("a", 10 * size, queue="main"))
+    return [objects.queue(a=size), ray, pod_workloads("a", admitted=size, waiting=9 * size, verdict=None)]
+
+
+def _decision(made):
+    view = view_of(*made)
+
+    def decide_all():
+        outcome = decide(view, whole_view(view), Memory(), T0, Timers(verdict_grace=0))
+        assert not outcome.faults, outcome.faults
+        assert any(each.gates for each in outcome.decisions)
+
+    return decide_all
+
+
+LOWER = {"reclaimWithinCohort": "LowerPriority", "borrowWithinCohort": {"policy": "LowerPriority"}}
+# Each makes the work of a given size, and returns what is to be timed.
+SHAPES = {
+    "reclaim_any": lambda size: _decision(_cohort(size, {"reclaimWithinCohort": "Any"})),
+    "reclaim_by_priority": lambda size: _decision(_cohort(size, LOWER, lambda number: number * 7 % size)),
+    "newer_equal": lambda size: _decision(_one_queue(size)),
+    "pods": lambda size: _decision(_pods(size)),
+}
+
+
+def _cpu(work, repeats):
+    gc.collect()
+    started = time.process_time()
+    for _ in range(repeats):
+        work()
+    return (time.process_time() - started) / repeats
+
+
+def measure(run):
+    size, figures = run.scaled(SIZE, 20), {}
+    for name, shape in SHAPES.items():
+        small, large = shape(size // 10), shape(size)
+        gc.freeze()  # as the controller does with its view
+        # In turns and for equally long, so that both meet the same noise. The least is the least disturbed.
+        tenth, whole = map(min, zip(*((_cpu(small, 10), _cpu(large, 1)) for _ in range(TRIALS)), strict=True))
+        gc.unfreeze()
+        figures |= {f"{name}_growth_10x": whole / tenth, f"{name}_cpu_s": whole}
+    return {"decision_growth_10x": max(figures[f"{name}_growth_10x"] for name in SHAPES), **figures}
