@@ -8,7 +8,7 @@ MODULES = {
     "explain.doctor": ["explain.doctor.examination"],
     "explain.findings": ["explain.doctor.findings"],
     "explain.live_snapshot": ["explain.inputs.live"],
-    "explain.plan": ["explain.plan.planner"],
+    "explain.plan": ["explain.plan.planner", "explain.plan.outcome", "explain.plan.requests"],
     "explain.pod_sets": ["_released.doctor_adapters", "quota.pod_sets", "explain.plan.priority"],
     "explain.quota_changes": ["explain.plan.quota_changes"],
     "explain.ray_resources": ["_released.doctor_adapters", "model.ray_resources"],
@@ -16,7 +16,7 @@ MODULES = {
     "explain.status": ["explain.status.report", "explain.status.idleness"],
     "explain.subjects": ["_released.doctor_adapters", "explain.inputs.subjects", "model.heads"],
     "explain.sweep_plot": ["explain.plan.sweep_plot"],
-    "explain.trial": ["explain.plan.trial"],
+    "explain.trial": ["explain.plan.trial", "explain.plan.made_up"],
     "explain.why": ["explain.why.explainer"],
 }
 NAMES = {"explain.trial:AT_ONCE": "policy.assessment:ONE_LOOK"}

@@ -70,6 +70,7 @@ class Workload:
     requested: Mapping[str, Resources]  # Kueue's totals by pod set, as of the verdict
     pending_checks: tuple[str, ...]
     backing_off: bool
+    reserved_at: float | None = field(default=None, compare=False)  # when it got its quota
     sent_back: float | None = None  # when an eviction cost it its place in the queue
     eviction: Eviction | None = None  # until it is admitted again
     check_failure: str = ""  # how an admission check failed that has not passed since
@@ -155,6 +156,7 @@ def parse_workload(obj: Json) -> Workload | None:
         requested={entry.name: entry.resources for entry in wire.requested if waiting},
         pending_checks=tuple(check.name for check in wire.checks if unchecked and check.state != "Ready"),
         backing_off=("Requeued", "False") in conditions,
+        reserved_at=reserved.since if (reserved := conditions.get(("QuotaReserved", "True"))) else None,
         sent_back=evicted.since if evicted and evicted.reason in _LOSES_ITS_PLACE else None,
         eviction=_eviction(evicted) if evicted else None,
         check_failure=_check_failure(wire, evicted),

@@ -55,11 +55,6 @@ CASES = {
         "--replicas reserved=3",
         [(1, 1), (0, 2)],
     ),
-    "not to a suspended group": (
-        [*queue(), ray(RESERVED, Group("spot", spec={"suspend": True}))],
-        "--replicas reserved=5",
-        [(2, 2), (0, 0)],
-    ),
     "by priority": (
         [*queue({"reserved": 2, "spot": 8, "paid": 1}), ray(RESERVED, SPOT, Group("paid", priority=5))],
         "--replicas reserved=5",

@@ -1,7 +1,6 @@
 """`scalegate plan`."""
 
 import time
-from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,11 +12,11 @@ from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, As, AsGroup, Context, Kubeconfig, Namespace
 from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
 from scalegate.errors import UserError
-from scalegate.explain.wording import counted, listed
+from scalegate.explain.wording import listed
 
 if TYPE_CHECKING:
     from scalegate.explain.inputs.snapshot import Snapshot
-    from scalegate.explain.plan.planner import GroupPlan, Plan
+    from scalegate.explain.plan.outcome import GroupPlan, Plan
 
 Points = list[tuple[str, "Plan"]]
 
@@ -67,8 +66,9 @@ def command(
 ) -> None:
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
     from scalegate.explain.inputs.subjects import pick, subjects_in
-    from scalegate.explain.plan import planner as planning
+    from scalegate.explain.plan.planner import make_plan
     from scalegate.explain.plan.quota_changes import parse_setting, parse_sweep
+    from scalegate.explain.plan.requests import parse_requests, queues_of, spoils_plan
 
     _check_sweep(sweep or [], plot)
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
@@ -77,23 +77,23 @@ def command(
     subjects, view = subjects_in(snapshot), snapshot.view()
     target = pick(snapshot, subjects, name, source.namespace)
     for entry, error in snapshot.bad:
-        if planning.spoils_plan(entry, view, target):
+        if spoils_plan(entry, view, target):
             raise entry.error(error)
     warn_of(snapshot.bad)
     for problem in target.cluster.problems:
         out.tell(f"warning: {target.entry}: {problem}")
 
-    ours, now = planning.queues_of(view, target), time.time()
-    requests = planning.parse_requests(replicas or [], subjects, target)
+    ours, now = queues_of(view, target), time.time()
+    requests = parse_requests(replicas or [], subjects, target)
     settings = [parse_setting(view, ours, text) for text in changes or ()]
     if not sweep:
-        _print_plan(planning.make_plan(snapshot, subjects, target, requests, settings, now), output)
+        _print_plan(make_plan(snapshot, subjects, target, requests, settings, now), output)
         return
     steps = parse_sweep(view, ours, sweep[0])
     points = [
         (
             figure.text(n),
-            planning.make_plan(snapshot, subjects, target, requests, [*settings, (figure, n)], now),
+            make_plan(snapshot, subjects, target, requests, [*settings, (figure, n)], now),
         )
         for figure, n in steps
     ]
@@ -116,6 +116,8 @@ def _check_rights(snapshot: "Snapshot") -> None:
     if needed:
         kinds = listed(f"{kind}s" for kind in sorted(needed))
         raise UserError(f"you may not list {kinds}; ask for that right, or pass a copy of them with -f")
+    if "ResourceQuota" in snapshot.hidden:
+        out.tell("warning: you may not list ResourceQuotas, so the plan leaves them out")
     if "Workload" in snapshot.partial:
         out.tell("warning: you may not list other namespaces' Workloads, so those that wait are not counted")
 
@@ -137,23 +139,10 @@ def _print_plan(plan: "Plan", output: Format) -> None:
         return
     out.print_text(plan.subject.entry.title)
     out.print_table(row[: None if output is Format.WIDE else 7] for row in [header, *rows])
-    if lines := [*(line for each in plan.groups for line in _story(plan, each)), *plan.notes]:
+    if lines := [*(line for each in plan.groups for line in each.sentences()), *plan.notes]:
         out.say()
     for line in lines:
         out.print_text(line)
-
-
-def _story(plan: "Plan", group: "GroupPlan") -> Iterator[str]:
-    name = group.group.name
-    if group.gated:
-        short = " and ".join(map(str, group.shortages)) or "has no room"
-        allow = max(group.admitted, group.final)
-        yield f"{name} is gated at {counted(allow)}: in ClusterQueue {group.queue} it {short}."
-    if group.moved:
-        added = " and ".join(f"{counted(count)} of {other}" for other, count in group.moved.items())
-        yield f"The rest of {name} falls back to {added}."
-    if group.waiting and plan.starts:
-        yield f"{counted(group.waiting)} of {name} must wait: no other group with room can run that work."
 
 
 def _print_sweep(figure: str, points: Points, output: Format) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated
 from scalegate.contract.fields import FieldError, dig
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.plan.answer import Replicas
+from scalegate.explain.plan.created_pods import Pods
 from scalegate.explain.plan.priority import priority_of
 from scalegate.explain.plan.quota_changes import Setting, apply_settings
 from scalegate.explain.plan.trial import Trial
@@ -37,6 +39,7 @@ def baseline(
     present = [each for each in subjects if each is target or not (snapshot.live or each.finished)]
     for subject in present:
         trial.enter(subject)
+    trial.pods.adopt([(each.cluster, _pods_of(snapshot, trial, each)) for each in subjects if _runs(each)])
     lacking = [
         each
         for each in present
@@ -50,8 +53,7 @@ def baseline(
         if subject is not target and not subject.meta.given_uid and not _runs(subject):
             trial.submit(subject, subject.replicas)
     trial.decide()
-    trial.notes.clear()
-    trial.obstacles.clear()
+    trial.forget()
     return trial
 
 
@@ -60,18 +62,28 @@ def _runs(subject: Subject) -> bool:
     return bool(stored) and not subject.cluster.suspended and not dig(subject.entry.obj, "spec", "suspend")
 
 
+def _pods_of(snapshot: Snapshot, trial: Trial, subject: Subject) -> Pods:
+    cluster = subject.cluster
+    if not snapshot.lacking(["Pod"]):
+        return {group: len(pods) for group, pods in trial.member(subject).pods.items()}
+    replicas = _allowed(subject)
+    return {} if subject.finished else {"": 1} | {g.name: replicas[g.name] * g.hosts for g in cluster.groups}
+
+
+def _allowed(subject: Subject) -> Replicas:
+    gates = subject.cluster.gates
+    return {name: min(n, gates[name].allow) if name in gates else n for name, n in subject.replicas.items()}
+
+
 def _restore(trial: Trial, subjects: list[Subject]) -> None:
     """The queues' statuses count these clusters already, so they must not be charged on top of them."""
     view, queues = trial.view, list(trial.view.queues)
     for queue in queues:
         view.put("ClusterQueue", queue.name, replace(queue, reserved={}))
     for subject in subjects:
-        member, running = trial.member(subject), subject.replicas
-        for group in subject.cluster.groups:
-            if member.pods:
-                running[group.name] = member.ungated(group) // group.hosts
-            elif gate := subject.cluster.gates.get(group.name):
-                running[group.name] = min(group.replicas, gate.allow)
+        member, running = trial.member(subject), _allowed(subject)
+        if member.pods:
+            running = {group.name: member.ungated(group) // group.hosts for group in subject.cluster.groups}
         trial.submit(subject, running)
     answers = trial.decide()
     for subject in subjects:
@@ -95,4 +107,6 @@ def _submit_job(trial: Trial, snapshot: Snapshot, entry: Entry) -> None:
         raise entry.error(error) from None
     spec = dig(entry.obj, "spec", "template", "spec") or entry.obj["spec"]
     pod_set = PodSet(count=job.count, shape=as_pod(job.shape) if entry.kind == "Pod" else job.shape)
-    trial.submit_job((entry.namespace, queue), pod_set, priority_of(snapshot, job.labels, spec))
+    trial.submit_job(
+        (entry.namespace, queue), pod_set, priority_of(snapshot, job.labels, spec), (entry.kind, entry.name)
+    )

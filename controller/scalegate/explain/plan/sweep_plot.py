@@ -14,7 +14,7 @@ from scalegate.explain.charts.svg import (
     text,
     tip,
 )
-from scalegate.explain.plan.planner import Plan
+from scalegate.explain.plan.outcome import Plan
 
 _HEADING, _LEGEND, _ROW = 22, 150, 17
 _ZOOM = 1.4

@@ -1,36 +1,31 @@
 """Plays Kueue on a private view: Workloads are made up, assessed, and admitted as far as they fit."""
 
-import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from scalegate.contract.fields import dig
+from scalegate.contract.gates import RESOURCE_QUOTA_EXCEEDED
 from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.look import look_at
-from scalegate.explain.plan.made_up import made_up_pod, made_up_workload
-from scalegate.explain.plan.priority import priority_of
+from scalegate.explain.plan.answer import Answer, Hold, Replicas, answer_of
+from scalegate.explain.plan.created_pods import CreatedPods
+from scalegate.explain.plan.made_up import WorkloadMaker, is_made_up, made_up_pod
+from scalegate.explain.plan.outcome import Victim
 from scalegate.model.clusters import Mode
 from scalegate.model.parsing import Key
 from scalegate.model.quantity import summed
+from scalegate.model.queues import Usage
 from scalegate.model.workloads import Holding, PodSet, Workload
-from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.scope import Member
 from scalegate.policy.waiting import WaitingWorkload
-from scalegate.quota.assign import Shortage
+from scalegate.quota.assign import Request
 from scalegate.quota.ledger import Ledger
-from scalegate.quota.pod_sets import as_pod, head_shape, pod_sets
+from scalegate.quota.victims import victims
 
-Replicas = dict[str, int]  # by group
-
-MOST_PODS = 10_000  # in pod mode, where each is weighed singly
-
-
-@dataclass(slots=True)
-class Answer:
-    admitted: Replicas
-    shortages: dict[str, tuple[Shortage, ...]] = field(default_factory=dict)
-    starts: bool = True  # False when the cluster as a whole gets no quota
+_UNKNOWN_VICTIMS = (
+    "This counts on Kueue preempting other work. The Workloads in view do not free enough, "
+    "so Kueue may admit less."
+)
 
 
 class Trial:
@@ -38,15 +33,22 @@ class Trial:
         self.view = snapshot.view()
         self.notes: dict[str, None] = {}  # in order, once each
         self.obstacles: dict[str, None] = {}  # why Kueue would not even weigh a Workload
-        self._snapshot = snapshot
+        self.victims: list[Victim] = []
+        self.pods = CreatedPods(self.view)
         self._now = max([now, *(each.created for each in self.view.workloads)])  # ours must be the newest
-        self._serial = itertools.count(1)
-        self._clusters: list[str] = []  # those submitted since the last decision, with their Workloads
+        self._maker = WorkloadMaker(snapshot, self._now)
+        self._clusters: dict[
+            str, Subject
+        ] = {}  # those submitted since the last decision, with their Workloads
         self._submitted: dict[str, Workload] = {}
         self._pods_named: dict[Key, list[str]] = {}  # by what KubeRay's name for them starts with
         for each in self.view.workloads:
             prefix = each.owner_name.rpartition("-")[0]
             self._pods_named.setdefault((each.namespace, prefix), []).append(each.owner_uid)
+
+    def forget(self) -> None:
+        """What was noted so far is about the neighbours."""
+        self.notes, self.obstacles, self.victims = {}, {}, []
 
     def enter(self, subject: Subject) -> None:
         """Brings in a cluster that is yet to be made, and the pods that only their Workloads tell of."""
@@ -85,35 +87,67 @@ class Trial:
 
     def ask(self, subject: Subject, replicas: Mapping[str, int]) -> Answer:
         self.submit(subject, replicas)
-        return self.decide()[subject.cluster.uid]
+        return self.decide(preempt=True)[subject.cluster.uid]
 
     def submit(self, subject: Subject, replicas: Mapping[str, int]) -> None:
         self.shrink(subject, replicas)
         member = self.member(subject)
         groups = tuple(replace(each, replicas=replicas[each.name]) for each in subject.cluster.groups)
-        cluster = replace(subject.cluster, groups=groups, ignored=False, suspended=False)
+        gates = {name: gate for name, gate in subject.cluster.gates.items() if not gate.is_stale(self._now)}
+        whole = bool(subject.local_queue or member.admitted)
+        cluster = replace(
+            subject.cluster,
+            groups=groups,
+            gates=gates,
+            exists=True,
+            ignored=False,
+            suspended=whole and not member.admitted,
+        )
         self.view.put("RayCluster", cluster.uid, cluster)
-        self._clusters.append(cluster.uid)
-        if subject.local_queue or member.admitted:
-            self._submit_slice(subject, member, replicas)
-        else:
-            self._submit_pods(subject, member, replicas)
+        self._clusters[cluster.uid] = subject
+        if whole:
+            self._put(self._maker.slice(subject, member, replicas))
+        for group, workload in () if whole else self._maker.one_for_each_pod(subject, member, replicas):
+            self.view.put("Pod", workload.owner_uid, made_up_pod(cluster, group, workload.owner_uid))
+            self._put(workload)
 
-    def submit_job(self, local_queue: Key, pod_set: PodSet, priority: int) -> None:
-        """For a neighbour that is not Ray's."""
-        self._put(made_up_workload(next(self._serial), self._now, local_queue, (pod_set,), priority))
+    def submit_job(self, local_queue: Key, pod_set: PodSet, priority: int, owner: Key = ("", "")) -> None:
+        """For a neighbour that is not Ray's. `owner` is its kind and name."""
+        workload = self._maker.workload(local_queue, (pod_set,), priority)
+        self._put(replace(workload, owner_kind=owner[0], owner_name=owner[1]))
 
-    def decide(self) -> dict[str, Answer]:
-        """Admits what fits of all that was submitted, and withdraws the rest. By the UID of a cluster."""
+    def decide(self, preempt: bool = False) -> dict[str, Answer]:
+        """Admits what fits of all that was submitted, and withdraws the rest. By the UID of a cluster.
+
+        `preempt` is for a single cluster. Without it, victims stay and their quota is overdrawn.
+        """
         queues = map(self.view.queue_behind, {each.local_queue for each in self._submitted.values()})
         assessment = look_at(self.view, self._clusters, self._now, [each.name for each in queues if each])
-        left_out: set[str] = set()
-        answers = {uid: _answer(assessment.clusters[uid], left_out) for uid in self._clusters}
+        for fault in (assessment.faults[uid] for uid in self._clusters if uid in assessment.faults):
+            raise fault.error
+        answers = {uid: answer_of(assessment.clusters[uid]) for uid in self._clusters}
+        self._note_obstacles(assessment.waiting)
         for uid in self._submitted:
             self.view.put("Workload", uid, None)
-        ledger = Ledger(self.view)
+        admitted = [
+            each
+            for each in assessment.waiting
+            if each.workload.uid in self._submitted and each.assignment
+            if not each.member or answers[each.member.cluster.uid].starts
+        ]
+        if preempt:
+            self._preempt_for(admitted)
+        for each in admitted:
+            self._admit(each)
+        for uid, subject in self._clusters.items():
+            if answers[uid].starts:
+                self._create_pods(subject, answers[uid])
+        self._clusters, self._submitted = {}, {}
+        return answers
+
+    def _note_obstacles(self, waiting: list[WaitingWorkload]) -> None:
         first_refused: dict[str, str] = {}  # by StrictFIFO queue
-        for each in assessment.waiting:
+        for each in waiting:
             workload, queue = each.workload, each.request.queue if each.request else None
             if workload.uid not in self._submitted:
                 if queue and queue.policies.strategy == "StrictFIFO" and not each.fits:
@@ -123,28 +157,51 @@ class Trial:
             elif queue and queue.name in first_refused:
                 note = f"ClusterQueue {queue.name} is StrictFIFO: all of this waits behind Workload"
                 self.notes[f"{note} {first_refused[queue.name]}."] = None
-            if workload.uid in self._submitted and workload.uid not in left_out:
-                self._admit(ledger, each)
-        self._clusters, self._submitted = [], {}
-        return answers
 
-    def _admit(self, ledger: Ledger, waiting: WaitingWorkload) -> None:
+    def _preempt_for(self, admitted: list[WaitingWorkload]) -> None:
+        """In pod mode Kueue preempts for each pod in turn. Here it does so once for all of one priority."""
+        view, ledger = self.view, Ledger(self.view)
+        batches: dict[tuple[str, int], tuple[Request, list[Usage]]] = {}
+        for each in admitted:
+            if (request := each.request) and each.assignment:
+                key = request.queue.name, request.rank.priority
+                batches.setdefault(key, (request, []))[1].append(each.assignment.usage)
+        for request, usages in batches.values():
+            usage = {slot: amount for slot, amount in summed(usages).items() if amount > 0}
+            found = victims(ledger, request.queue, request.rank, usage)
+            if found is None:
+                self.notes[_UNKNOWN_VICTIMS] = None
+            for victim in found or ():
+                whole = view.cluster_of(victim) is not None and not view.pods.get(victim.owner_uid)
+                name = None if is_made_up(victim) else victim.name
+                self.victims.append(Victim(view.title_of(victim), name, victim.reserved_in, whole))
+                if queue := view.queue_named.one(victim.reserved_in):
+                    ledger.charge(queue, {slot: -amount for slot, amount in victim.usage().items()})
+                self._store(victim, None)
+            ledger.charge(request.queue, usage)
+
+    def _admit(self, waiting: WaitingWorkload) -> None:
         request, assignment, workload = waiting.request, waiting.assignment, waiting.workload
         if request is None or assignment is None or waiting.granted is None:
             return
-        queue = request.queue
-        for slot, amount in assignment.usage.items():
-            if amount > ledger.available(queue, slot):
-                note = f"This counts on Kueue preempting other work for {slot[1]} of flavor {slot[0]}."
-                self.notes[note] = None
-        ledger.charge(queue, assignment.usage)
-        per_pod = {"pods": 1} if queue.covers("pods") else {}
+        per_pod = {"pods": 1} if request.queue.covers("pods") else {}
         holdings = {
             name: Holding(waiting.granted[name], assignment.flavors[name], ask.cost | per_pod)
             for name, ask in request.asks.items()
         }
         old = next((w for w in self.view.owned_by[workload.owner_uid] if w.name == workload.replaces), None)
-        self._store(old, replace(workload, reserved_in=queue.name, holdings=holdings, replaces=""))
+        self._store(old, self._maker.admitted(workload, request.queue.name, holdings))
+
+    def _create_pods(self, subject: Subject, answer: Answer) -> None:
+        """Quota goes back where there is no pod for it, or only a part of a replica."""
+        for group, (replicas, room) in self.pods.create(subject.cluster, answer.admitted).items():
+            if group:
+                answer.hold(group, replicas, RESOURCE_QUOTA_EXCEEDED, str(room))
+            else:
+                answer.starts, answer.holds[""] = False, Hold(RESOURCE_QUOTA_EXCEEDED, str(room))
+        if not answer.starts:
+            answer.admitted = dict.fromkeys(answer.admitted, 0)
+        self.shrink(subject, answer.admitted)
 
     def _store(self, old: Workload | None, new: Workload | None) -> None:
         """Moves the queue's status along, since it may count Workloads that are out of view."""
@@ -156,58 +213,6 @@ class Trial:
                 reserved = {slot: max(0, amount) for slot, amount in moved.items()}
                 self.view.put("ClusterQueue", queue.name, replace(queue, reserved=reserved))
 
-    def _submit_slice(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> None:
-        cluster, old = subject.cluster, member.admitted
-        sets = pod_sets(subject.cluster, replicas)
-        if old:  # Kueue's own pod sets know what this input may not, such as a parent's submitter
-            counts = {each.name: each.count for each in sets}
-            sets = tuple(replace(each, count=counts.get(each.name, each.count)) for each in old.pod_sets)
-        head = dig(subject.raw, "spec", "headGroupSpec", "template", "spec")
-        priority = old.priority if old else priority_of(self._snapshot, subject.meta.labels, head)
-        local_queue = old.local_queue if old else (cluster.namespace, subject.local_queue)
-        workload = made_up_workload(next(self._serial), self._now, local_queue, sets, priority)
-        owner = cluster.parent.uid if cluster.parent else cluster.uid
-        self._put(replace(workload, owner_uid=owner, replaces=old.name if old else ""))
-
-    def _submit_pods(self, subject: Subject, member: Member, replicas: Mapping[str, int]) -> None:
-        cluster, head = subject.cluster, dig(subject.raw, "spec", "headGroupSpec")
-        wanted = [("", cluster.head.local_queue, head_shape(cluster), 1, head)]
-        wanted += [
-            (g.name, g.local_queue, g.shape, replicas[g.name] * g.hosts, subject.raw_group(g.name))
-            for g in sorted(cluster.groups, key=lambda each: -each.priority)
-        ]
-        for group, queue, shape, count, raw in wanted:
-            if queue and count > MOST_PODS:
-                problem = f"group {group}: over {MOST_PODS:,} pods in pod mode; ask for fewer"
-                raise subject.entry.error(problem)
-            template, sets = raw.get("template"), (PodSet(shape=as_pod(shape)),)
-            priority = priority_of(self._snapshot, dig(template, "metadata", "labels"), dig(template, "spec"))
-            running = sum(bool(each.reserved_in) for each in member.by_group.get(group, ()))
-            for _ in range(count - running if queue else 0):
-                local_queue = cluster.namespace, queue
-                workload = made_up_workload(next(self._serial), self._now, local_queue, sets, priority)
-                self.view.put("Pod", workload.owner_uid, made_up_pod(cluster, group, workload.owner_uid))
-                self._put(workload)
-
     def _put(self, workload: Workload) -> None:
         self.view.put("Workload", workload.uid, workload)
         self._submitted[workload.uid] = workload
-
-
-def _answer(assessed: ClusterAssessment, left_out: set[str]) -> Answer:
-    """Adds to `left_out` the Workloads that fit, but of a replica or a cluster that does not."""
-    member, answer = assessed.member, Answer({each.name: each.replicas for each in assessed.cluster.groups})
-    for each in (each.allocation for each in assessed.groups if member.slice or each.group.local_queue):
-        group = each.group
-        fitting = answer.admitted[group.name] = min(group.replicas, each.fitting)
-        if fitting < group.replicas:
-            pods = 1 if member.slice else each.asked - each.granted  # each pod is weighed singly
-            answer.shortages[group.name] = tuple(replace(s, needed=s.needed * pods) for s in each.shortages)
-        left_out |= {pod.uid for pod in member.by_group.get(group.name, [])[fitting * group.hosts :]}
-    with_head = {each.uid for each in member.by_group.get("", member.slices)}
-    answer.starts = bool(member.admitted) or all(
-        w.fits for w in assessed.waiting if w.workload.uid in with_head
-    )
-    if not answer.starts:
-        left_out |= {each.workload.uid for each in assessed.waiting}
-    return answer

@@ -10,7 +10,7 @@ from scalegate.contract.times import format_duration
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.look import look_at
-from scalegate.explain.plan.planner import shortage_json
+from scalegate.explain.plan.outcome import shortage_json
 from scalegate.explain.status.idleness import idle_sentence
 from scalegate.explain.status.report import GroupStatus, Status, status_of
 from scalegate.explain.why.accounts import Account, accounts_around

@@ -1,0 +1,59 @@
+"""What the problems and settings of a cluster mean for its plan."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from scalegate.contract import names
+from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.plan.answer import Replicas
+from scalegate.explain.plan.trial import Trial
+from scalegate.model.problem import Blocks, Problem
+from scalegate.policy.assessment import ONE_LOOK
+from scalegate.policy.gate_settings import gate_settings
+from scalegate.policy.problems import problems_of
+
+# These are about the spec as it is written. The plan works them out for the request.
+_LEFT_TO_THE_PLAN = ("exceeds-quota", "wrong-flavor")
+_STOPPING = (Blocks.CLUSTER, Blocks.GROUP, Blocks.AUTOSCALING)
+
+
+@dataclass(slots=True)
+class SetUp:
+    problems: tuple[Problem, ...]
+    causes: Collection[str]  # those that may gate it
+    may_start: bool = True
+    stuck_at: Replicas = field(default_factory=dict)  # groups that a problem keeps from growing
+    no_fallback: str = ""  # why nothing moves
+    lacks_extension: bool = False  # which is mended so easily that the plan shows what it would do
+    notes: list[str] = field(default_factory=list)
+
+
+def set_up_of(trial: Trial, subject: Subject) -> SetUp:
+    cluster = subject.cluster
+    settings = gate_settings(trial.view, cluster, ONE_LOOK)
+    problems = problems_of(trial.view, replace(cluster, ignored=False))
+    found = SetUp(problems, () if cluster.ignored else settings.causes)
+    found.notes += [f"{each}." for each in settings.problems]
+    if cluster.ignored:
+        found.no_fallback = f"Nothing is gated or falls back until {names.IGNORE} is removed."
+    held = trial.held(subject) | {"": any(each.reserved_in for each in trial.member(subject).workloads())}
+    for problem in (each for each in problems if each.code not in _LEFT_TO_THE_PLAN):
+        if problem.code == "extension-missing":
+            found.lacks_extension = True
+        elif problem.blocks is Blocks.FALLBACK:
+            found.no_fallback = found.no_fallback or f"{problem}."
+        # A warning may be wrong, as pods that Kueue has admitted in spite of it show.
+        elif problem.stops_pods or (problem.blocks in _STOPPING and not held[problem.group]):
+            _block(found, problem, subject, held)
+    return found
+
+
+def _block(found: SetUp, problem: Problem, subject: Subject, held: Replicas) -> None:
+    found.notes.append(f"{problem}.")
+    if problem.blocks is Blocks.CLUSTER:
+        found.may_start = False
+    elif problem.blocks is Blocks.AUTOSCALING:
+        found.stuck_at = subject.replicas | found.stuck_at
+    else:
+        counted_by_kueue = subject.replicas if problem.code == "replicas-out-of-range" else held
+        found.stuck_at[problem.group] = counted_by_kueue.get(problem.group, 0)
