@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from scalegate.autoscaler.idle.jupyter import Jupyter
+from scalegate.autoscaler.idle.jupyter import Jupyter, _declared
 from scalegate.autoscaler.idle.records import Use
 from scalegate.autoscaler.idle.terminals import terminal_use
 from scalegate.sandbox.waiting import wait_for
@@ -75,7 +75,7 @@ def declaring(port, **container):
 def test_a_server_that_the_pod_declares_needs_its_token(notebook, tmp_path, monkeypatch):
     port, token, jupyter = notebook.port, notebook.token, Jupyter(tmp_path)
     monkeypatch.delenv("JUPYTER_TOKEN", raising=False)
-    hook = {"postStart": {"exec": {"command": ["sh", "-c", f"jupyter lab --port {port} &"]}}}
+    hook = {"postStart": {"exec": {"command": ["sh", "-c", f"jupyter lab \\\n --port {port} &"]}}}
     for pod in declaring(port), {"containers": [{"lifecycle": hook}]}:
         assert jupyter.use(pod).busy.startswith(f"unknown: Jupyter on port {port} wants a token; set JUP")
 
@@ -84,6 +84,11 @@ def test_a_server_that_the_pod_declares_needs_its_token(notebook, tmp_path, monk
     assert [jupyter.use(pod).busy for pod in (in_env, in_args)] == ["", ""]
     monkeypatch.setenv("JUPYTER_TOKEN", token)  # as from a Secret, through autoscalerOptions.env
     assert jupyter.use(declaring(port)).busy == ""
+
+
+def test_the_port_of_the_next_command_is_not_jupyters():
+    pod = {"containers": [{"args": ["jupyter lab --ip=0.0.0.0 & ray start --head --port=6379"]}]}
+    assert [server.port for server in _declared(pod)] == [8888]
 
 
 def test_another_program_on_the_port_gets_no_token_and_keeps_nothing(tmp_path):

@@ -182,7 +182,7 @@ def _handed(cluster: Json) -> tuple[dict[str, str], dict[str, int]]:
         record = json_object(names.DEFAULTS, text, "remove it") if isinstance(text, str) else {}
     except FieldError:
         return {}, {}
-    if not record.get("uid") or record["uid"] != dig(cluster, "metadata", "uid"):
+    if record.get("uid") != (dig(cluster, "metadata", "uid") or ""):  # a manifest in a file has none
         return {}, {}
     return _entries(record.get("namespace"), str), _entries(record.get("ranks"), int)
 

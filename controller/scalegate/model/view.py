@@ -63,6 +63,7 @@ class View:
 
         self.clusters: Table[Cluster] = self._tables["RayCluster"]
         self.cluster_named = self.clusters.index(lambda c: c.exists and (c.namespace, c.name))
+        self.clusters_in = self.clusters.index(lambda c: c.namespace)
         self.children_of = self.clusters.index(lambda c: c.parent and c.parent.uid)
         self.services: Table[Service] = self._tables["RayService"]
         self._jobs: Table[Parent] = self._tables["RayJob"]
@@ -124,7 +125,7 @@ class View:
             elif isinstance(each, Cluster) and each.parent and each.uid != stand_in_uid(each.parent.uid):
                 self._place_stand_in(each.parent.uid)
         if isinstance(namespace := record or old, Namespace) and record != old:
-            for cluster in [each for each in self.clusters if each.namespace == namespace.name]:
+            for cluster in list(self.clusters_in[namespace.name]):
                 if cluster.parent and not cluster.exists:
                     self._place_stand_in(cluster.parent.uid)
         return old

@@ -145,7 +145,7 @@ class Store:
                 return self._under_quota_in[either.namespace]
             return [cluster for cluster in view.clusters if cluster.namespace == either.namespace]
         if isinstance(either, Namespace):
-            return [cluster for cluster in view.clusters if cluster.namespace == either.name]
+            return view.clusters_in[either.name]
         if isinstance(record, ClusterQueue) and record.resource_groups != getattr(old, "resource_groups", ()):
             return [cluster for cluster in view.clusters if cluster.settings.get(names.RANK_BY)]
         if isinstance(old, Cluster) and old.parent and record is None:

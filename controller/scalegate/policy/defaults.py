@@ -19,6 +19,12 @@ _SPARING = (names.IGNORE, names.IDLE_ACTION, names.KEEP_UNTIL, names.ENFORCE)
 def handover(view: View, cluster: Cluster) -> str | None:
     """What the annotation should be. None means absent."""
     namespace = view.namespace_named.one(cluster.namespace)
+    if not (
+        (namespace and namespace.defaults)
+        or cluster.settings.defaults
+        or names.RANK_BY in cluster.settings.own
+    ):
+        return None  # most clusters, on every decision
     if namespace is None and _may_be_spared(cluster.settings):
         return cluster.mark(names.DEFAULTS)
     settings = replace(cluster.settings, defaults=namespace.defaults if namespace else {})

@@ -1,8 +1,10 @@
 """Jupyter's kernels and terminals, from its API on the loopback that the head pod's containers share."""
 
 import json
+import math
 import os
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
@@ -18,9 +20,10 @@ RUNTIME_DIR = Path("/tmp/ray/jupyter")
 
 _USUAL_PORT = 8888
 _TIMEOUT = 2
+_AFTER_REFUSAL = 600.0  # Jupyter logs each one
 _LONGEST_ANSWER = 1024 * 1024
 _PORT_NAME = re.compile(r"jupyter|notebook")
-_PORT_FLAG = re.compile(r"jupyter.*?--(?:\w+\.)?port[= ]([0-9]{1,5})", re.DOTALL)
+_PORT_FLAG = re.compile(r"jupyter(?:\\\n|[^;&|\n])*?--(?:\w+\.)?port[= ]([0-9]{1,5})")  # in one command
 _TOKEN_FLAG = re.compile(r"--\w+\.token[= ]['\"]?([^\s'\"$-][^\s'\"]*)")
 
 
@@ -36,6 +39,7 @@ class Jupyter:
     def __init__(self, runtime_dir: Path = RUNTIME_DIR) -> None:
         self._runtime_dir = runtime_dir
         self._has_answered: set[int] = set()
+        self._refused_at: dict[_Server, float] = {}
 
     def use(self, head_pod: Json) -> Use:
         """`head_pod` is the pod's spec. No port is tried unless it or the runtime folder names one."""
@@ -66,7 +70,13 @@ class Jupyter:
         if dig(_get(server, "api", signed=False), "version") is None:
             raise ValueError("not Jupyter")
         self._has_answered.add(server.port)
-        kernels = _get(server, "api/kernels")
+        if time.monotonic() - self._refused_at.get(server, -math.inf) < _AFTER_REFUSAL:
+            raise PermissionError
+        try:
+            kernels = _get(server, "api/kernels")
+        except PermissionError:
+            self._refused_at[server] = time.monotonic()
+            raise
         if not isinstance(kernels, list):
             raise ValueError("no list of kernels")
         return kernels, _get(server, "api/terminals") or []

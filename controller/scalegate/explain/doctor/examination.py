@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from scalegate.explain.doctor.extension import installed_for
 from scalegate.explain.doctor.findings import Finding, error
+from scalegate.explain.doctor.placement import misplaced_elsewhere, misplaced_in
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.inputs.subjects import Subject
 from scalegate.model.versions import Version
@@ -35,11 +36,13 @@ def examine(
     view = snapshot.view(replace(each.cluster, exists=each.exists) for each in subjects)
     view.kueue_version, view.kuberay_version = kueue, kuberay
     assessment = assess(view, whole_view(view), Memory(), now, ONE_LOOK)
+    findings += misplaced_elsewhere(snapshot)
     for subject in subjects:
         if not (subject.cluster.ignored or subject.finished):
             found = [
                 *_problems(assessment, subject.cluster.uid),
                 *installed_for(snapshot, view.clusters.get(subject.cluster.uid) or subject.cluster, now),
+                *misplaced_in(view, subject),
             ]
             findings += [replace(each, about=str(subject.entry)) for each in found]
     return list(dict.fromkeys(findings))

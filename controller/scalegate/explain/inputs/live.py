@@ -67,10 +67,25 @@ def from_cluster(
                 snapshot.hidden.add(kind.name)
             for obj in found or ():
                 snapshot.add(Entry(obj))
+    if kinds.CLUSTER_QUEUE in wanted:
+        for obj in _namespaces(client, namespace):
+            snapshot.add(Entry(obj))
     if kinds.RAY_CLUSTER.name in snapshot.hidden:
         where = f"namespace {namespace}" if namespace else "all namespaces"
         raise UserError(f"you may not list RayClusters in {where}; name a namespace of yours with -n")
     return snapshot
+
+
+def _namespaces(client: Client, namespace: str | None) -> list[Object]:
+    """Many users may get their own and list none. Without it, a cluster still carries its defaults."""
+    if namespace is None:
+        return readable(client, kinds.NAMESPACE, None) or []
+    try:
+        return list(filter(None, [client.get(kinds.NAMESPACE, None, namespace)]))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return []
 
 
 def add_config_maps(client: Client, snapshot: Snapshot, namespace: str | None) -> None:

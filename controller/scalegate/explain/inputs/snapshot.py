@@ -28,6 +28,7 @@ _NAMESPACED = {
 _GROUPS = {
     **_NAMESPACED,
     **dict.fromkeys(("ClusterQueue", "Cohort", "ResourceFlavor", "WorkloadPriorityClass"), _KUEUE),
+    "Namespace": "",
     "RuntimeClass": "node.k8s.io",
     "PriorityClass": "scheduling.k8s.io",
 }

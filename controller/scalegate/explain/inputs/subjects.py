@@ -1,15 +1,23 @@
 """What a user asks about: a RayCluster, or a RayJob or RayService with its present or future cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
-from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
+from scalegate.contract import names
+from scalegate.contract.fields import FieldError, Json, annotations, dig, shown, worker_groups
 from scalegate.errors import UserError
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.wording import listed
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster
 from scalegate.model.clusters import Cluster, Mode, parse_cluster
 from scalegate.model.parsing import DEFAULT_QUEUE, ELASTIC_ANNOTATION, QUEUE_LABEL, Meta, parse, uid_of
+from scalegate.model.view import View
+from scalegate.policy.defaults import handover
+
+
+class NoSuchCluster(UserError):
+    """The name fits nothing that exists."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,17 +66,30 @@ def subjects_in(snapshot: Snapshot) -> list[Subject]:
         for each in parents.values()
         if id(each) not in with_child and not dig(each.obj, "spec", "clusterSelector")
     ]
-    subjects = []
+    subjects, view = [], cache(snapshot.view)
     for top, child in pairs:
         try:
-            subjects.append(_subject(snapshot, top, child))
+            subject = _subject(snapshot, top, child.obj if child else _future_cluster(top), child)
+            if raw := _with_defaults(snapshot, view, subject):
+                subject = _subject(snapshot, top, raw, child)
+            subjects.append(subject)
         except FieldError as error:
             snapshot.bad.append((top, error))
     return subjects
 
 
-def _subject(snapshot: Snapshot, top: Entry, child: Entry | None) -> Subject:
-    raw = child.obj if child else _future_cluster(top)
+def _with_defaults(snapshot: Snapshot, view: Callable[[], View], subject: Subject) -> Json | None:
+    """A cluster that no controller has seen yet, with what the controller will hand to it."""
+    cluster, metadata = subject.cluster, subject.raw["metadata"]
+    concerned = snapshot.get("Namespace", "", cluster.namespace) or cluster.settings.get(names.RANK_BY)
+    if not concerned or (subject.exists and not cluster.in_file):
+        return None
+    text = handover(view(), replace(cluster, uid=metadata.get("uid") or ""))
+    handed = {**annotations(subject.raw), names.DEFAULTS: text}
+    return {**subject.raw, "metadata": {**metadata, "annotations": handed}} if text else None
+
+
+def _subject(snapshot: Snapshot, top: Entry, raw: Json, child: Entry | None) -> Subject:
     cluster, meta = parse_cluster(raw, None if top is child else top.obj), parse(Meta, top.obj)
     _check_groups(cluster)
     # The label is added when an object is created, so a later `default` queue changes nothing.
@@ -134,7 +155,7 @@ def pick(snapshot: Snapshot, subjects: Sequence[Subject], name: str | None, name
         raise entry.error(f"spec.clusterSelector: RayCluster {shown(selected)} is missing; add that cluster")
     where = f"namespace {namespace}" if namespace else "the cluster" if snapshot.live else "the input"
     others = listed(each.entry.name for each in subjects if namespace in (None, each.entry.namespace))
-    raise UserError(
+    raise NoSuchCluster(
         f"no RayCluster, RayJob or RayService{f' named {shown(name)}' if name else ''} in {where}; "
         + (
             f"there is {others}"
