@@ -26,6 +26,7 @@ from scalegate.sandbox import names as sandbox
 from scalegate.sandbox.builders import merged
 from scalegate.sandbox.history import History
 from scalegate.sandbox.programs import tool
+from tests.support.explain import data
 from tests.support.install import kubectl
 from tests.support.scene import LiveScene
 from tests.support.webhook import External, head_pod, is_injected, label_namespace
@@ -66,6 +67,15 @@ def create(scene, obj):
 
 def head_of(scene, cluster):
     return scene.wait_for(lambda: scene.pods(cluster, role="head"), f"the head of {cluster}")[0]
+
+
+def doctor(scene):
+    """The webhook's state, and the mend of each finding about it or the extension, by object."""
+    report = data("doctor", "-n", scene.namespace, "--kubeconfig", scene.backend.kubeconfig)
+    ours = (each for each in report["findings"] if each["check"].startswith(("webhook", "extension-missing")))
+    return report["installation"]["webhook"], {
+        each["object"].rpartition("/")[2]: each["mend"] for each in ours
+    }
 
 
 def parked(scene, name, **options):
@@ -225,7 +235,7 @@ def test_an_old_zip_is_replaced_and_a_full_quota_stops_no_head(team):
         team.client.request("DELETE", RESOURCE_QUOTA.path(team.namespace))
 
 
-def test_everything_is_created_while_it_hangs_or_is_down_and_a_stop_leaves_nothing(scene, tmp_path):
+def test_all_is_created_while_it_hangs_or_is_down_doctor_says_so_and_a_stop_leaves_nothing(scene, tmp_path):
     def created_within_three_seconds(manifest):
         """The best of three, since a busy machine only adds time."""
         for attempt in range(3):
@@ -241,13 +251,25 @@ def test_everything_is_created_while_it_hangs_or_is_down_and_a_stop_leaves_nothi
         created_within_three_seconds(lambda name: merged(head_pod(name), PLAIN))
 
     with External(tmp_path, scene) as webhook:
+        scene.start(scene.ray_cluster(name="before", mode=None))
+        state, mends = doctor(scene)
+        assert (state.endswith(", answers"), mends) == (True, {})
         webhook.signal("STOP")
         all_are_created()
         webhook.signal("KILL")
         all_are_created()
+        scene.start(scene.ray_cluster(name="missed", mode=None))
+        mends = doctor(scene)[1]
+        assert mends.keys() == {"Installation", "missed"}
+        assert f"kubectl delete mutatingwebhookconfiguration {webhook.name}" in mends["Installation"]
+
         # A second start takes over the registration that the kill has left.
         with External(tmp_path, scene) as webhook:
-            assert is_injected(create(scene, head_pod()))
+            kubectl(
+                scene.backend.kubeconfig, *re.search("kubectl ([^,]*,[^,]*),", mends["missed"])[1].split()
+            )
+            assert is_injected(head_of(scene, "missed"))
+            assert doctor(scene)[1] == {}
             made = [(WEBHOOK_CONFIGURATION, None, webhook.name), (SECRET, "default", f"{webhook.name}-tls")]
             made.append((CONFIG_MAP, scene.namespace, INJECTED_CONFIG_MAP))
             assert all(scene.client.get(*each) for each in made)

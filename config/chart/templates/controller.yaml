@@ -105,10 +105,6 @@ spec:
           {{- if $injects }}
             - name: webhook
               containerPort: 9443
-          env:
-            # Python loads a key only from a file, and the root is read-only.
-            - name: TMPDIR
-              value: /dev/shm
           lifecycle:
             # Goes on serving until the Service has dropped the pod.
             preStop:

@@ -9,19 +9,4 @@ patches:
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --webhook-name=scalegate}
       - {op: add, path: /spec/template/spec/containers/0/ports/-, value: {name: webhook, containerPort: 9443}}
-  - target: {kind: Deployment, labelSelector: app.kubernetes.io/name=scalegate}
-    patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata:
-        name: scalegate
-      spec:
-        template:
-          spec:
-            containers:
-              - name: controller
-                env:
-                  - {name: TMPDIR, value: /dev/shm}
-                lifecycle:
-                  preStop:
-                    exec: {command: [sleep, "5"]}
+      - {op: add, path: /spec/template/spec/containers/0/lifecycle, value: {preStop: {exec: {command: [sleep, "5"]}}}}

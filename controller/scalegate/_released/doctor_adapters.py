@@ -87,11 +87,11 @@ def _findings(*problems: Problem) -> Iterator[Finding]:
 
 
 def check_cluster(snapshot: Snapshot, subject: subjects.Subject, now: float) -> Iterator[Finding]:
-    cluster = subject.cluster
-    yield from _findings(*setting_problems(cluster), *cluster.invalid.always)
+    cluster, view = subject.cluster, snapshot.view()
+    yield from _findings(*setting_problems(view, cluster), *cluster.invalid.always)
     yield from stuck_service(subject)
-    yield from _findings(*autoscaler_problems(snapshot.view(), cluster))
-    yield from installed_for(snapshot, cluster, now)
+    yield from _findings(*autoscaler_problems(view, cluster))
+    yield from installed_for(snapshot, view, cluster, now)
 
 
 def stuck_service(subject: subjects.Subject) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Whether a cluster has the autoscaler extension. The webhook gives it to the head pod, not to the spec."""
 
+from scalegate.contract.injection import ENABLED
 from scalegate.model.clusters import Cluster
 from scalegate.model.pods import Pod
 from scalegate.model.view import View
@@ -17,3 +18,16 @@ def has_extension(view: View, cluster: Cluster) -> bool:
     if head := head_pod_of(view, cluster):
         return head.runs_extension
     return cluster.autoscaler is not None and cluster.autoscaler.uid == cluster.uid
+
+
+def in_labelled_namespace(view: View, cluster: Cluster) -> bool:
+    namespace = view.namespace_named.one(cluster.namespace)
+    return namespace is not None and namespace.labels.get(ENABLED) == "true"
+
+
+def expects_extension(view: View, cluster: Cluster) -> bool:
+    """It has the extension, or has no head pod yet and the webhook is to give it to the first."""
+    spec = cluster.autoscaler_spec
+    injectable = not spec.own_command and spec.extension_volume is None
+    awaited = injectable and in_labelled_namespace(view, cluster) and head_pod_of(view, cluster) is None
+    return awaited or has_extension(view, cluster)

@@ -6,6 +6,7 @@ from scalegate.contract import names
 from scalegate.model.parsing import QUEUE_LABEL, shared
 from scalegate.model.pods import Container, PodShape
 from scalegate.model.ray_spec import ClusterSpec, JobSpec
+from scalegate.model.start_command import is_own_command
 from scalegate.model.versions import Version
 
 
@@ -24,6 +25,7 @@ class Autoscaler:
     v1_by_variable: bool = False
     container: Container | None = None  # None for KubeRay's default size
     extension_volume: str | None = None  # the ConfigMap that is mounted; empty for another kind of volume
+    own_command: bool = False  # one that the extension cannot be put into
 
     @property
     def v1(self) -> bool:
@@ -55,6 +57,7 @@ def autoscaler_of(spec: ClusterSpec) -> Autoscaler:
         v1_by_variable=spec.variable_selects_v1,
         container=None if options.resources is None else spec.autoscaler_size,
         extension_volume=next((each.config_map for each in spec.head.volumes if each.name in mounted), None),
+        own_command=is_own_command(options.command, options.args),
     )
     return shared(autoscaler)
 

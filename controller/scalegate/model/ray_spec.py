@@ -48,6 +48,8 @@ class ContainerSpec:
 class AutoscalerOptions(ContainerSpec):
     version: str = ""
     resources: Any = None
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
     mounts: Annotated[tuple[Mount, ...], at("volumeMounts")] = ()
     idle_timeout: Annotated[Any, at("idleTimeoutSeconds")] = None
 

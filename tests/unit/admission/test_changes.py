@@ -31,9 +31,7 @@ def ray(kind=RAY_CLUSTER, saved=None, **options):
     return ray_object(kind, "ray", groups, "ray:2.61.0", annotations={names.PRIORITIES: saved}, **options)
 
 
-@pytest.mark.parametrize(
-    "own", [{}, {"args": [OWN_SCRIPT]}, {"command": ["sh", "-c", OWN_SCRIPT], "args": []}]
-)
+@pytest.mark.parametrize("own", [{}, {"args": [OWN_SCRIPT]}, {"command": ["sh", "-c", OWN_SCRIPT]}])
 def test_a_head_pod_gets_what_enable_gives_a_spec_and_nothing_else(own):
     options = enable(ray(cluster={"autoscalerOptions": own}))["spec"]["autoscalerOptions"]
     wanted = head_pod(**own)
@@ -73,6 +71,7 @@ def test_a_head_with_no_autoscaler_or_with_the_extension_is_left_alone():
 @pytest.mark.parametrize(
     ("own", "message"),
     [
+        ({"command": ["sh", "-c", "python mine.py"]}, "autoscalerOptions.args: .* a command of your own"),
         ({"command": ["python", "mine.py"]}, "autoscalerOptions.args: .* a command of your own"),
         ({"args": [f"{START}; sleep 5"]}, "autoscalerOptions.args: .* a command of your own"),
         (

@@ -112,7 +112,7 @@ def test_a_malformed_request_gets_its_fault_and_disturbs_no_other(server):
         b"[1]": "no JSON object",
         b"[" * 100_000: "recursion",
         b"{}": "request.uid: is missing",
-        b'{"request": {"uid": "7", "operation": "CREATE", "object": "pod"}}': "request.object: 'pod'",
+        b'{"request": {"uid": "7", "operation": "CREATE", "object": "pod"}}': "object: reads as 'pod'",
     }.items():
         status, text = server.post(body)
         assert status == 400

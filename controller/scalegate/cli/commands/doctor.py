@@ -40,6 +40,7 @@ def command(
     kueue = kuberay = None
     if source.client:
         from scalegate.explain.doctor.installation import look_at_installation
+        from scalegate.explain.doctor.webhook import look_at_injection
         from scalegate.explain.inputs.live import add_config_maps
 
         add_config_maps(source.client, snapshot, source.namespace)
@@ -47,6 +48,11 @@ def command(
         facts, kueue = installation.facts(now), installation.kueue_version
         kuberay = installation.kuberay_version
         findings += installation.findings({each.cluster.namespace for each in subjects}, now)
+        injection = look_at_injection(
+            source.client, [each.obj for each in snapshot.of("Namespace")], whole=not source.namespace
+        )
+        facts["webhook"] = injection.fact()
+        findings += injection.findings()
     findings += examine(snapshot, subjects, now, kueue, kuberay)
 
     if not subjects:

@@ -41,7 +41,9 @@ def examine(
         if not (subject.cluster.ignored or subject.finished):
             found = [
                 *_problems(assessment, subject.cluster.uid),
-                *installed_for(snapshot, view.clusters.get(subject.cluster.uid) or subject.cluster, now),
+                *installed_for(
+                    snapshot, view, view.clusters.get(subject.cluster.uid) or subject.cluster, now
+                ),
                 *misplaced_in(view, subject),
             ]
             findings += [replace(each, about=str(subject.entry)) for each in found]

@@ -14,20 +14,23 @@ from scalegate.explain.doctor.findings import Finding, error, warning
 from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.manifests.shipping.bundle import build_zip
 from scalegate.model.clusters import Cluster
+from scalegate.model.extension import has_extension
 from scalegate.model.parsing import Meta, parse
-from scalegate.policy.problems.autoscaler import NEW_HEAD, autoscaler_log, how_to_enable
+from scalegate.model.view import View
+from scalegate.policy.problems.autoscaler import autoscaler_log
+from scalegate.policy.problems.extension import NEW_HEAD, how_to_enable
 
 _TIME_TO_REPORT = 120.0  # from the head pod's start until its extension has surely written a record
 
 
-def installed_for(snapshot: Snapshot, cluster: Cluster, now: float) -> Iterator[Finding]:
+def installed_for(snapshot: Snapshot, view: View, cluster: Cluster, now: float) -> Iterator[Finding]:
     if snapshot.live and (stale := [gate.retry_at for gate in cluster.gates.values() if gate.is_stale(now)]):
         yield error(
             "gate-stale",
             f"A gate's retry was due {format_duration(now - min(stale))} ago: no controller tends it",
             "start the controller or widen its scope; scalegate release takes the gates off for good",
         )
-    if cluster.runs_extension and cluster.autoscaler_spec.enabled:
+    if has_extension(view, cluster) and cluster.autoscaler_spec.enabled:
         if cluster.autoscaler_spec.extension_volume == names.EXTENSION_CONFIG_MAP:
             yield from _config_map(snapshot, cluster)
         yield from _record(snapshot, cluster, now)
@@ -69,4 +72,5 @@ def _record(snapshot: Snapshot, cluster: Cluster, now: float) -> Iterator[Findin
             yield warning("extension-inactive", problem, f"read {autoscaler_log(cluster)}; {NEW_HEAD}")
     elif record.version != __version__:
         problem = f"The head pod runs extension {shown(record.version)}, and this is scalegate {__version__}"
-        yield warning("extension-outdated", problem, f"update the ConfigMap; {NEW_HEAD}")
+        source = "update the ConfigMap" if cluster.runs_extension else "upgrade the controller"
+        yield warning("extension-outdated", problem, f"{source}; {NEW_HEAD}")

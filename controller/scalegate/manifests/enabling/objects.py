@@ -14,8 +14,9 @@ from scalegate.manifests.enabling.replicas import raise_replicas, restore_replic
 from scalegate.manifests.enabling.versions import has_no_priority_field, version_warnings
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, check_fields, field_name
 from scalegate.manifests.reading import Object
-from scalegate.manifests.shipping.command import PLAIN_START, START_VARIABLE, add_script, remove_script
+from scalegate.manifests.shipping.command import PLAIN_START, add_script, remove_script
 from scalegate.manifests.shipping.volume import mount_extension, unmount_extension
+from scalegate.model.start_command import OWN_COMMAND, OWN_COMMAND_MEND
 
 Warn = Callable[[str], object]
 
@@ -82,11 +83,7 @@ def _add_extension(obj: Object, record: Record) -> None:
     record.keep_blank(options, "volumeMounts", [])
     record.keep_blank(pod, "volumes", [])
     if not add_script(options) and not runs_extension({"spec": spec}):
-        raise Unsuitable(
-            field_name(obj, "autoscalerOptions.args"),
-            "the autoscaler has a command of your own",
-            f"remove it, or make it a shell script that starts Ray's through ${START_VARIABLE}",
-        )
+        raise Unsuitable(field_name(obj, "autoscalerOptions.args"), OWN_COMMAND, OWN_COMMAND_MEND)
     try:
         mount_extension(pod, options)
     except FieldError as error:

@@ -9,8 +9,7 @@ import re
 from typing import Any
 
 from scalegate.contract.names import EXTENSION_PATH
-
-START_VARIABLE = "KUBERAY_GEN_AUTOSCALER_START_CMD"
+from scalegate.model.start_command import START_VARIABLE, USES_VARIABLE, runs_in_shell
 
 # Changing this text changes every cluster's spec: put new logic in the zip. It has no `${`, `$$` or `{{`,
 # which Flux, the kubelet and Helm would rewrite.
@@ -30,14 +29,12 @@ PLAIN_START = f"exec ${START_VARIABLE}"
 SCRIPT = f"{_PRELUDE}{PLAIN_START}\n"
 
 _ANY_PRELUDE = re.compile(r"\A# scalegate begin\n.*?^# scalegate end\n", re.DOTALL | re.MULTILINE)
-_USES_VARIABLE = re.compile(rf"\$\{{?{START_VARIABLE}\b")
-_SHELL = re.compile(r"(.*/)?(ba|da|z)?sh")
 
 
 def with_prelude(script: str) -> str | None:
     """The script behind our present lines. None if it does not start Ray through KubeRay's variable."""
     bare = _ANY_PRELUDE.sub("", script)
-    return _PRELUDE + bare if _USES_VARIABLE.search(bare) else None
+    return _PRELUDE + bare if USES_VARIABLE.search(bare) else None
 
 
 def add_script(options: dict[str, Any]) -> bool:
@@ -46,7 +43,7 @@ def add_script(options: dict[str, Any]) -> bool:
     if not command and not options.get("args"):
         options["args"] = [SCRIPT]
         return True
-    if command and not any(_SHELL.fullmatch(word) for word in command):
+    if not runs_in_shell(command):
         return False
     for words in (command, options.get("args") or []):
         for index, word in enumerate(words):

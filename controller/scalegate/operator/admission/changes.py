@@ -5,7 +5,6 @@ could recreate every pod, or show as drift.
 """
 
 import copy
-import re
 from typing import Any
 
 from scalegate.contract import names
@@ -14,13 +13,13 @@ from scalegate.contract.injection import AUTOSCALER_CONTAINER, INJECTED_CONFIG_M
 from scalegate.contract.priorities import format_priorities, parse_priorities
 from scalegate.manifests.enabling.priorities import priorities_to_save
 from scalegate.manifests.ray_objects import as_cluster, check_fields
-from scalegate.manifests.shipping.command import START_VARIABLE, add_script
+from scalegate.manifests.shipping.command import SCRIPT, add_script
 from scalegate.manifests.shipping.volume import mount_extension
+from scalegate.model.start_command import OWN_COMMAND, OWN_COMMAND_MEND, START_VARIABLE, is_stock
 
 Patch = list[dict[str, Any]]
 
 _ALL_ANNOTATIONS_BYTES = 256 * 1024  # the API server refuses an object with more
-_STOCK_COMMAND = re.compile(r"ray kuberay-autoscaler(?: [-\w=.]+| \$\(\w+\))*")
 
 
 def extension_patch(pod: Json) -> Patch:
@@ -33,11 +32,7 @@ def extension_patch(pod: Json) -> Patch:
     container, spec = copy.deepcopy(before), {"volumes": copy.deepcopy(pod["spec"].get("volumes"))}
     _start_through_variable(container)
     if not add_script(container):
-        raise FieldError(
-            "autoscalerOptions.args",
-            "the autoscaler has a command of your own",
-            f"remove it, or make it a shell script that starts Ray's through ${START_VARIABLE}",
-        )
+        raise FieldError("autoscalerOptions.args", OWN_COMMAND, OWN_COMMAND_MEND)
     try:
         mount_extension(spec, container, INJECTED_CONFIG_MAP)
     except FieldError as error:
@@ -52,9 +47,9 @@ def extension_patch(pod: Json) -> Patch:
 def _start_through_variable(container: dict[str, Any]) -> None:
     """KubeRay gives its command both as the one argument and in a variable. Our script needs the variable."""
     args = container.get("args") or []
-    if len(args) != 1 or not _STOCK_COMMAND.fullmatch(args[0]):
+    if not (args and is_stock(container.get("command") or [], args)):
         return
-    container["args"] = [f"exec ${START_VARIABLE}\n"]
+    container["args"] = [SCRIPT]
     env = container.get("env") or []
     variable = {"name": START_VARIABLE, "value": args[0]}
     if variable not in env:  # a KubeRay before 1.7, or a user has written the command out

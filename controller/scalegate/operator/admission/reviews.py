@@ -102,7 +102,8 @@ class Reviewer:
         except (FieldError, UserError) as error:
             reason = str(error)
             cluster = f"{request.namespace}/{dig(pod, 'metadata', 'labels', 'ray.io/cluster')}"
-            log.warning("a head pod starts without the extension: %s", reason, extra={"cluster": cluster})
+            if not request.dry_run:
+                log.warning("a head pod starts without the extension: %s", reason, extra={"cluster": cluster})
             note = annotation_patch(pod, NOT_INJECTED, reason)
             return Answer(Result.SKIPPED, note, f"the head pod runs Ray's stock autoscaler: {reason}")
         return Answer(Result.INJECTED, patch)

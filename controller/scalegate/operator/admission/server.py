@@ -97,7 +97,8 @@ class Webhook:
         except (ValueError, RecursionError) as error:
             return self._refuse(400, f"the request is no AdmissionReview of admission.k8s.io/v1: {error}")
         answer = await self._reviewer.answer(request)
-        self._requests.labels(answer.result).inc()
+        if not request.dry_run:  # `doctor` and `kubectl diff` send those
+            self._requests.labels(answer.result).inc()
         return web.json_response(answer.review(request.uid))
 
     def _refuse(self, status: int, reason: str) -> web.Response:

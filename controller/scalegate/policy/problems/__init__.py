@@ -10,7 +10,8 @@ from scalegate.model.extension import head_pod_of
 from scalegate.model.problem import Blocks, Level, Problem
 from scalegate.model.versions import Version, version_of
 from scalegate.model.view import View
-from scalegate.policy.problems.autoscaler import autoscaler_problems, is_running_job
+from scalegate.policy.problems.autoscaler import autoscaler_problems
+from scalegate.policy.problems.extension import is_running_job
 from scalegate.policy.problems.modes import mode_problems
 from scalegate.policy.problems.namespace_limits import namespace_problems
 from scalegate.policy.problems.queues import queue_problems
@@ -22,7 +23,7 @@ __all__ = ["Blocks", "Level", "Problem", "problems_of"]
 
 def problems_of(view: View, cluster: Cluster, empty: Ledger | None = None) -> tuple[Problem, ...]:
     """`empty` is the quota as if nothing ran. Pass one for many clusters, so that a cohort is summed once."""
-    found = [*setting_problems(cluster)]
+    found = [*setting_problems(view, cluster)]
     if not cluster.ignored:
         found += cluster.invalid.always
         if cluster.invalid.on_kuberay_1_7 and _kuberay_version(view, cluster) < (1, 8):

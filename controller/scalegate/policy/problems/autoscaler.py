@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from scalegate.contract import names
 from scalegate.contract.fallback import OLDEST_RAY
 from scalegate.contract.status import ACTIVE
-from scalegate.model.clusters import Cluster, Mode
+from scalegate.model.clusters import Cluster
 from scalegate.model.problem import Blocks, Level, Problem
 from scalegate.model.ray_spec import V2_VARIABLE
 from scalegate.model.view import View
+from scalegate.policy.problems.extension import head_selector, missing_extension
 
 NEWEST_RAY = (2, 61)
-NEW_HEAD = "it takes effect with a new head pod, which ends the work on the cluster"
 
 _RAYS = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
 
@@ -50,37 +50,8 @@ def autoscaler_problems(view: View, cluster: Cluster) -> Iterator[Problem]:
     elif not record and ray and ray > NEWEST_RAY:
         sentence = f"Fallback is untested on Ray {ray[0]}.{ray[1]}"
         yield Problem("extension-inactive", options, sentence, f"use {_RAYS}", Level.WARNING)
-    if not cluster.runs_extension:
-        sentence = "It runs Ray's stock autoscaler, which neither falls back nor reports that it is idle"
-        serious = cluster.mode is not Mode.NONE or cluster.idle
-        yield problem("extension-missing", options, sentence, how_to_enable(cluster), serious)
-    elif spec.extension_volume is None:
-        sentence = f"No volume is mounted at {names.EXTENSION_MOUNT}, so Ray's stock autoscaler starts"
-        yield problem("extension-missing", options, sentence, how_to_enable(cluster))
-
-
-def is_running_job(cluster: Cluster) -> bool:
-    return (
-        cluster.exists
-        and not cluster.in_file
-        and cluster.parent is not None
-        and cluster.parent.kind == "RayJob"
-    )
-
-
-def how_to_enable(cluster: Cluster) -> str:
-    """Kueue's webhook refuses the original file once a cluster is admitted."""
-    if cluster.in_file:
-        return "apply the output of scalegate enable -f FILE"
-    if is_running_job(cluster):
-        return "a running RayJob keeps its autoscaler; pass the next one through scalegate enable -f FILE"
-    kind, name = (
-        (cluster.parent.kind, cluster.parent.name) if cluster.parent else ("RayCluster", cluster.name)
-    )
-    fetch = f"kubectl get {kind.lower()} {name} -n {cluster.namespace} -o yaml"
-    return f"run {fetch} | scalegate enable -f - | kubectl apply -f - ({NEW_HEAD})"
+    yield from missing_extension(view, cluster)
 
 
 def autoscaler_log(cluster: Cluster) -> str:
-    head = f"ray.io/cluster={cluster.name},ray.io/node-type=head"
-    return f"kubectl logs -n {cluster.namespace} -l {head} -c autoscaler"
+    return f"kubectl logs {head_selector(cluster)} -c autoscaler"

@@ -8,22 +8,25 @@ from scalegate.contract.fields import FieldError
 from scalegate.contract.idle import DELETE
 from scalegate.contract.priorities import format_priorities, parse_priorities
 from scalegate.model.clusters import Cluster
+from scalegate.model.extension import in_labelled_namespace
 from scalegate.model.problem import Blocks, Problem, warning
+from scalegate.model.view import View
 from scalegate.model.wording import listed
 
 
-def setting_problems(cluster: Cluster) -> Iterator[Problem]:
+def setting_problems(view: View, cluster: Cluster) -> Iterator[Problem]:
     for each in cluster.bad_values:
         blocks = Blocks.IDLE_TERMINATION if each.of_idle_setting else None
         yield Problem(each.code, each.field, f"{each.field}: {each.problem}", each.mend, blocks=blocks)
     if not cluster.ignored:
-        yield from _priorities(cluster)
+        yield from _priorities(view, cluster)
         yield from _idle(cluster)
 
 
-def _priorities(cluster: Cluster) -> Iterator[Problem]:
+def _priorities(view: View, cluster: Cluster) -> Iterator[Problem]:
     groups, saved = cluster.groups, cluster.mark(names.PRIORITIES)
-    if cluster.local_queue and cluster.unsaved_priorities:
+    saved_by_webhook = cluster.in_file and in_labelled_namespace(view, cluster)
+    if cluster.local_queue and cluster.unsaved_priorities and not saved_by_webhook:
         yield warning(
             "priorities-erased",
             names.PRIORITIES,
