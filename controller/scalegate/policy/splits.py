@@ -1,12 +1,13 @@
 """For a cluster that Kueue refuses as a whole: replicas for its groups with which it would start now."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scalegate.contract.fallback import preference
 from scalegate.contract.gates import KUEUE_REASONS
 from scalegate.model.clusters import Cluster, Group
 from scalegate.model.view import View
+from scalegate.policy.defaults import flavor_ranks
 from scalegate.policy.faults import Faults
 from scalegate.policy.verdict import Verdict
 from scalegate.policy.waiting import WaitingWorkload
@@ -43,7 +44,7 @@ def find_splits(
             continue
         with faults.of(member.cluster):
             counted = view.counted_by_kueue(member.cluster)
-            if (counts := _fitting_counts(counted, each.wanted, request)) is not None:
+            if (counts := _fitting_counts(_ranked(view, counted), each.wanted, request)) is not None:
                 # Without an autoscaler, nothing would ever ask for the replicas that were left out.
                 applies = counted.autoscaler_spec.enabled and has_asked(member.cluster)
                 replicas = {group.name: counts[group.pod_set] // group.hosts for group in counted.groups}
@@ -51,6 +52,14 @@ def find_splits(
                 if applies:
                     request.charge(request.assign(counts))
     return found
+
+
+def _ranked(view: View, cluster: Cluster) -> Cluster:
+    """The ranks from `rank-by` are handed over on a RayCluster, so a stand-in has none yet."""
+    if any(group.priority for group in cluster.groups):
+        return cluster
+    ranks = flavor_ranks(view, cluster, cluster.settings)
+    return replace(cluster, groups=tuple(replace(g, priority=ranks.get(g.name, 0)) for g in cluster.groups))
 
 
 def _fitting_counts(cluster: Cluster, asked: Counts, request: Request) -> Counts | None:
