@@ -54,7 +54,8 @@ READ = rights("get list watch", "rayclusters.ray.io") | rights(
     "resourcequotas",
     "events",
 )
-GATE = READ | rights("patch", "rayclusters.ray.io") | rights("create", "events.events.k8s.io")
+GATE = READ | rights("patch", "rayclusters.ray.io", "rayjobs.ray.io", "rayservices.ray.io")
+GATE |= rights("create", "events.events.k8s.io")
 IDLE = rights("delete", "rayclusters.ray.io") | rights("patch", "workloads.kueue.x-k8s.io")
 IDLE |= rights("get create patch", "configmaps/scalegate-ended")
 DEFAULTS = rights("list watch", "namespaces")
