@@ -24,7 +24,7 @@ def written(scene, kind, name):
 def ready(scene, name):
     """KubeRay makes a RayService's cluster anew once it is admitted, so this takes any of the object's."""
     clusters = [each["metadata"]["name"] for each in scene.client.list(kinds.RAY_CLUSTER, scene.namespace)]
-    return next(filter(None, (scene.ready(each) for each in clusters if each.startswith(name))), {})
+    return max((scene.ready(each) for each in clusters if each.startswith(name)), key=len, default={})
 
 
 def test_each_kind_starts_across_two_groups_and_only_if_it_has_asked(scene, controller):

@@ -112,6 +112,8 @@ class View:
 
     def put(self, kind: str, uid: str, record: object) -> object:
         """Stores a record, or with None removes it. Returns the one before."""
+        if isinstance(record, Workload) and (before := self.workloads.get(uid)):
+            record = record.following(before)
         old = self._tables[kind].put(uid, record)
         if kind in ("Workload", "LimitRange", "RuntimeClass"):
             self.charges_limits.clear()

@@ -14,6 +14,7 @@ from scalegate.model.queues import Usage
 _LOSES_ITS_PLACE = ("PodsReadyTimeout", "AdmissionCheck")  # reasons for an eviction
 _PREEMPTOR = re.compile(r"\(UID: ([^,)]+)")
 _LONGEST_MESSAGE = 300
+_MOST_VERDICTS = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +75,8 @@ class Workload:
     sent_back: float | None = None  # when an eviction cost it its place in the queue
     eviction: Eviction | None = None  # until it is admitted again
     check_failure: str = ""  # how an admission check failed that has not passed since
+    # Kueue's earlier words about the same counts, the newest first. Only a view that saw them has any.
+    earlier_verdicts: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def queued(self) -> float:
@@ -93,6 +96,14 @@ class Workload:
     @property
     def pending(self) -> bool:
         return self.active and not self.reserved_in
+
+    def following(self, old: "Workload") -> "Workload":
+        """Kueue says what is short, then tries the next flavor at once and writes over those words."""
+        if not (self.verdict and old.verdict and self.verdict.generation == old.verdict.generation):
+            return self
+        others = dict.fromkeys((old.verdict.message, *old.earlier_verdicts))
+        others.pop(self.verdict.message, None)
+        return replace(self, earlier_verdicts=tuple(others)[:_MOST_VERDICTS]) if others else self
 
     def usage(self) -> Usage:
         return summed(holding.usage() for holding in self.holdings.values())

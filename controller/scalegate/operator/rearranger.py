@@ -8,8 +8,9 @@ from scalegate.contract import names
 from scalegate.contract.times import format_time
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client
+from scalegate.model.clusters import Cluster
 from scalegate.operator.events import Events
-from scalegate.operator.patches import replicas_patch
+from scalegate.operator.patches import Patch, replicas_patch
 from scalegate.operator.store import Store
 from scalegate.policy import notices
 from scalegate.policy.decide import Decision
@@ -32,23 +33,22 @@ class Rearranger:
 
     def start(self, decision: Decision) -> None:
         uid = decision.cluster.uid
-        if decision.split and uid not in self._busy:
-            self._busy[uid] = asyncio.create_task(self._rearrange(decision, decision.split))
+        if (decision.split or decision.resume) and uid not in self._busy:
+            self._busy[uid] = asyncio.create_task(self._carry_out(decision))
 
-    async def _rearrange(self, decision: Decision, split: Split) -> None:
+    async def _carry_out(self, decision: Decision) -> None:
         cluster, pause = decision.cluster, _FORBIDDEN_PAUSE if self._dry_run else _PAUSE
-        old, new = format_replicas(split.before), format_replicas(split.replicas)
         try:
-            if not self._dry_run:
-                await self._write(split, decision.replicas_before or old)
-            note = f"Kueue refused the cluster as a whole with the replicas {old}, so it now has {new}"
-            self._events.tell(cluster, Notice(notices.REARRANGED, note), split.counted.resource_version)
+            if decision.split:
+                await self._rearrange(cluster, decision.split, decision.replicas_before)
+            else:
+                await self._resume(cluster)
         except ApiError as error:
             if error.status == 403:
                 pause = _FORBIDDEN_PAUSE
                 note = (
-                    f"The cluster would start with the replicas {new}, but the controller may not write "
-                    "them. Grant it the right with the chart value onRefusal.jobsAndServices"
+                    "The cluster would start with other replicas, but the controller may not write them. "
+                    "Grant it the right with the chart value onRefusal.jobsAndServices"
                 )
                 self._events.tell(cluster, Notice(notices.REARRANGING_FORBIDDEN, note))
             elif error.status not in (404, 409, 422):  # otherwise the object has changed meanwhile
@@ -58,13 +58,25 @@ class Rearranger:
         finally:
             asyncio.get_running_loop().call_later(pause, self._done, cluster.uid)
 
-    async def _write(self, split: Split, replicas_before: str) -> None:
-        counted = split.counted
-        kind = _KINDS[counted.parent.kind if counted.parent and not counted.exists else "RayCluster"]
-        marks = {names.REPLICAS_BEFORE: replicas_before, names.REARRANGED_AT: format_time(time.time())}
-        patch = replicas_patch(counted, split.replicas, marks)
-        stored = await asyncio.to_thread(self._client.patch, kind, counted.namespace, counted.name, patch)
-        self._store.refresh(kind.name, stored)
+    async def _rearrange(self, cluster: Cluster, split: Split, replicas_before: str | None) -> None:
+        old, new = format_replicas(split.before), format_replicas(split.replicas)
+        marks = {names.REPLICAS_BEFORE: replicas_before or old, names.REARRANGED_AT: format_time(time.time())}
+        await self._write(split.counted, replicas_patch(split.counted, split.replicas, marks))
+        note = f"Kueue refused the cluster as a whole with the replicas {old}, so it now has {new}"
+        self._events.tell(cluster, Notice(notices.REARRANGED, note), split.counted.resource_version)
+
+    async def _resume(self, cluster: Cluster) -> None:
+        counted = self._store.view.counted_by_kueue(cluster)
+        admitted = {group.name: group.replicas for group in counted.groups}
+        replicas = {group.name: admitted.get(group.name, 0) for group in cluster.groups}
+        resume = {"op": "add", "path": "/spec/suspend", "value": False}
+        await self._write(cluster, [*replicas_patch(cluster, replicas, {}), resume])
+
+    async def _write(self, cluster: Cluster, patch: Patch) -> None:
+        kind = _KINDS[cluster.parent.kind if cluster.parent and not cluster.exists else "RayCluster"]
+        if not self._dry_run:
+            stored = await asyncio.to_thread(self._client.patch, kind, cluster.namespace, cluster.name, patch)
+            self._store.refresh(kind.name, stored)
 
     def _done(self, uid: str) -> None:
         del self._busy[uid]

@@ -23,6 +23,21 @@ def split_to_write(
     return split if steady else None
 
 
+def is_left_suspended(view: View, assessed: ClusterAssessment, stopwatch: Stopwatch, timers: Timers) -> bool:
+    """Whether this is the suspended cluster of a RayService that we have rearranged.
+
+    KubeRay copies `suspend` only when it makes a cluster, and then waits for that cluster's head pod before
+    it does anything else. So the service that Kueue has admitted starts only once this cluster is resumed.
+    """
+    cluster = assessed.cluster
+    return (
+        any(problem.code == "service-suspended" for problem in assessed.problems)
+        and not (cluster.ignored or cluster.deleting)
+        and view.counted_by_kueue(cluster).mark(names.REPLICAS_BEFORE) is not None
+        and stopwatch.lasted(cluster.uid, "left suspended", timers.settle)
+    )
+
+
 def replicas_before(assessed: ClusterAssessment) -> str | None:
     """The user's counts, if they have been replaced since Kueue last refused or evicted the cluster."""
     split, workload = assessed.split, assessed.member.pending

@@ -74,13 +74,17 @@ def is_fresh(workload: Workload) -> bool:
 
 
 def is_for_topology(workload: Workload) -> bool:
-    message = workload.verdict.message if workload.verdict and is_fresh(workload) else ""
-    return any(phrase in message for phrase in (*_NO_PLACE, _SOME_PLACE))
+    phrases = (*_NO_PLACE, _SOME_PLACE)
+    return is_fresh(workload) and any(each in message for message in _messages(workload) for each in phrases)
+
+
+def _messages(workload: Workload) -> tuple[str, ...]:
+    return (workload.verdict.message, *workload.earlier_verdicts) if workload.verdict else ()
 
 
 def complaint_about(workload: Workload, pod_set: str) -> str:
-    parts = workload.verdict.message.split(_POD_SET) if workload.verdict else []
-    return next((part for part in parts if part.startswith(f"{pod_set}:")), "")
+    parts = (part for message in _messages(workload) for part in message.split(_POD_SET))
+    return " ".join(part for part in parts if part.startswith(f"{pod_set}:"))
 
 
 def pods_too_many(workload: Workload, pod_set: str, cost: Resources) -> int | None:

@@ -14,9 +14,12 @@ from scalegate.contract.gates import (
 )
 from scalegate.contract.times import format_time
 from scalegate.policy import notices
+from scalegate.policy.assessment import ONE_LOOK
+from scalegate.policy.decide import decide
 from scalegate.policy.memory import Memory
+from scalegate.policy.scope import whole_view
 from scalegate.sandbox.builders import merged
-from tests.support.objects import T0, Policy, cluster, group, obj, pod_workloads, pods, queue, slices
+from tests.support.objects import T0, Policy, cluster, group, obj, pod_workloads, pods, queue, slices, view_of
 
 NO_NODE = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": "0/2 nodes"}]}
 
@@ -299,6 +302,13 @@ def test_a_slice_that_kueue_refuses_anyway_asks_for_what_kueue_says_or_for_half(
     policy = Policy().show(*disagreeing(9, verdict))
     assert gate_of(policy.wait(wait - 0.1)) is None
     assert gate_of(policy.wait(0.2)) == (KUEUE_DISAGREES, allow)
+
+
+def test_a_number_counts_though_kueue_writes_over_it():
+    view = view_of(*disagreeing(9, NUMBERS["topology, with a number"][0]))
+    view.add(disagreeing(9, "couldn't assign flavors to pod set head: no match")[-1][-1])
+    (decision,) = decide(view, whole_view(view), Memory(), T0, ONE_LOOK).decisions
+    assert decision.gates["a"].allow == 4
 
 
 def test_it_asks_for_less_and_less_before_it_gives_up():
