@@ -27,7 +27,7 @@ def offers(group: WorkerSpec) -> Capacity:
     for container in group.shape.containers[:1]:
         for name, nanos in container.requests + container.limits:
             if nanos and (known := ray_name(name)):
-                found[known] = -(-nanos // NANO) * NANO
+                found[known] = _whole(nanos)
     params = {"CPU": group.param("num-cpus"), "GPU": group.param("num-gpus")}
     for name, value in {
         **params,
@@ -35,9 +35,18 @@ def offers(group: WorkerSpec) -> Capacity:
         **group.ray_resources,
     }.items():
         with suppress(ValueError):
-            found[name] = found.get(name, 0) if value is None else parse_quantity(value)
+            found[name] = found.get(name, 0) if value is None else ray_amount(value)
     found.pop("memory", None)
     return {name: Fraction(nanos * max(1, group.hosts), NANO) for name, nanos in found.items() if nanos > 0}
+
+
+def ray_amount(value: object) -> int:
+    """In billionths. Ray's autoscaler rounds up to whole units, and takes 1K for 1k."""
+    return _whole(parse_quantity(re.sub("K$", "k", str(value))))
+
+
+def _whole(nanos: int) -> int:
+    return -(-nanos // NANO) * NANO
 
 
 def custom_resources(param: object) -> Mapping[str, object] | None:

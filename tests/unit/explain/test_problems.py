@@ -111,10 +111,6 @@ def lender(reclaim="Any", **options):
     return queue(name="lender", cohortName="all", preemption={"reclaimWithinCohort": reclaim}, **options)
 
 
-def namespace(**labels):
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default", "labels": labels}}
-
-
 NAME = "kubernetes.io/metadata.name"
 NOTHING = {pool: {"cpu": 0, "memory": 0} for pool in ("system", "reserved", "spot")}
 CHECKED = {"admissionChecks": [{"name": "nodes"}]}
@@ -138,15 +134,6 @@ CASES = {
     "another namespace": ([ray(), *selecting(matchLabels={NAME: "other"})], "error namespace-not-selected"),
     "this namespace": ([ray(), *selecting(matchLabels={NAME: "default"})], ""),
     "labels that are not known": ([ray(), *selecting(matchLabels={"team": "a"})], ""),
-    "a label that is missing": (
-        [ray(), namespace(), *selecting(matchLabels={"team": "a"})],
-        "error namespace-not-selected",
-    ),
-    "a label that is there": ([ray(), namespace(team="a"), *selecting(matchLabels={"team": "a"})], ""),
-    "a label that must be missing": (
-        [ray(), namespace(), *selecting(matchExpressions=[{"key": "team", "operator": "DoesNotExist"}])],
-        "",
-    ),
     "a flavor that does not exist": (
         [ray(SPOT), *queue({"spot": 1, "typo": 1})[-2:]],
         "error queue-unavailable",
@@ -212,6 +199,25 @@ CASES = {
 @pytest.mark.parametrize(("objects", "want"), CASES.values(), ids=list(CASES))
 def test_a_cluster_among_its_queues(objects, want):
     assert summary(*queue(), *objects) == want
+
+
+SELECTORS = {
+    "a label that it has": ({"matchLabels": {"team": "a"}}, True),
+    "another value": ({"matchLabels": {"team": "b"}}, False),
+    "a label that it lacks": ({"matchExpressions": [{"key": "tier", "operator": "Exists"}]}, False),
+    "one that it must lack": (
+        {"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["x"]}]},
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize(("selector", "takes"), SELECTORS.values(), ids=list(SELECTORS))
+def test_a_selector_is_held_against_the_labels_of_the_namespace(selector, takes):
+    namespace = {"kind": "Namespace", "metadata": {"name": "default", "labels": {"team": "a"}}}
+    view = view_of(selecting(**selector), namespace, ray())
+    (cluster,) = view.clusters
+    assert [each.code for each in problems_of(view, cluster)] == ([] if takes else ["namespace-not-selected"])
 
 
 def test_a_problem_says_what_it_stops():

@@ -79,19 +79,14 @@ def _mapping(value: Json, shape: Json, path: str, around: Sequence[tuple[str, Js
 
 def _unknown(key: str, prefix: str, fields: Json, around: Sequence[tuple[str, Json]]) -> FieldError:
     field = prefix + (key if key.isprintable() and len(key) < 100 else shown(key))
-    if inner := _inside(key, fields, 1):
+    if close := closest(key, fields, _LIKENESS):
+        return FieldError(field, "is no field", f"write {close}")
+    outside = [path or "the top level" for path, outer in around[-_NEARBY:] if key in outer]
+    if inner := _inside(key, fields, 1 if outside else _NEARBY):
         return FieldError(field, "is no field here", f"move it under {inner}")
-    close = closest(key, fields, _LIKENESS)
-    if close is None:
-        for path, outer in reversed(around[-_NEARBY:]):
-            if key in outer:
-                return FieldError(field, "is no field here", f"move it out to {path or 'the top level'}")
-        if inner := _inside(key, fields, _NEARBY):
-            return FieldError(field, "is no field here", f"move it under {inner}")
-        return NewerField(
-            field, "is no field in Kueue 0.19 or KubeRay 1.8", "remove it, unless yours is newer"
-        )
-    return FieldError(field, "is no field", f"write {close}")
+    if outside:
+        return FieldError(field, "is no field here", f"move it out to {outside[-1]}")
+    return NewerField(field, "is no field in Kueue 0.19 or KubeRay 1.8", "remove it, unless yours is newer")
 
 
 def _inside(key: str, fields: Json, levels: int) -> str | None:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 from scalegate.contract.fields import shown
 from scalegate.model.problem import Blocks, Problem
-from scalegate.model.quantity import parse_quantity
-from scalegate.model.ray_resources import custom_resources, ray_name
+from scalegate.model.ray_resources import custom_resources, ray_amount, ray_name
 from scalegate.model.ray_spec import ClusterSpec, GroupSpec, WorkerSpec
 from scalegate.model.validation.rules import Rule, broken
 
@@ -42,7 +41,7 @@ def _resources(group: GroupSpec, field: str) -> Iterator[Rule]:
             remedy = r"""write it like '"{\"name\": 1}"', with both pairs of quotes and whole numbers"""
             yield f"{field}.rayStartParams.resources", shown(value), remedy
     for name, value in group.ray_resources.items():
-        if not _reads(parse_quantity, str(value).replace("K", "k").replace("ki", "Ki")):  # Ray takes 1K too
+        if not _reads(ray_amount, str(value)):
             yield f"{field}.resources", f"with {shown(f'{name}: {value}')}", "write the amount like 2 or 4Gi"
 
 

@@ -77,7 +77,8 @@ def _closed_to(view: View, queue: ClusterQueue, namespace: str) -> Problem | Non
         sentence = f"{subject} has no namespaceSelector, and so takes no namespace"
         remedy = "add namespaceSelector: {}, which takes every one"
         return Problem("namespace-not-selected", subject, sentence, remedy, blocks=Blocks.CLUSTER)
-    known, labels = False, {_NAME_LABEL: namespace}
+    known = view.namespace_named.one(namespace)  # without it, only its name can be judged
+    labels = {**(known.labels if known else {}), _NAME_LABEL: namespace}
     unmet = [
         each.key for each in queue.namespaces if (known or each.key in labels) and not meets(labels, each)
     ]
