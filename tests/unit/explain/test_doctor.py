@@ -227,6 +227,7 @@ LIVE = {
     "no ConfigMap": ([reporting()], ["extension-missing"]),
     "a head that is starting": ([stored(ray()), config_map(), head_pod(10)], []),
     "a silent head": ([stored(ray()), config_map(), head_pod(600)], ["extension-inactive"]),
+    "no priority class": ([stored(ray(priority_class="high")), config_map()], ["priority-class-missing"]),
     "a tended gate": ([gated(5), config_map()], []),
     "a stale gate": ([gated(-60), config_map()], ["gate-stale"]),
 }

@@ -1,6 +1,8 @@
 """What `doctor` finds in a cluster that cannot run. An integration test asks the real programs."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
 from scalegate.contract import names
@@ -289,3 +291,31 @@ def test_what_only_kuberay_1_7_cannot_run(version, edits, want):
 def test_a_crd_that_helm_did_not_upgrade():
     (finding,) = Installation(kuberay=["v1.8.0"], old_crds=["RayJob"], deployments=None).findings(set(), 0)
     assert (finding.check, finding.problem[:17]) == ("kuberay-crd-outdated", "The CRD of RayJob")
+
+
+def paths_in(value, path=()):
+    parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, part in parts:
+        yield (*path, key)
+        yield from paths_in(part, (*path, key))
+
+
+RICH = edited(
+    ray(SPOT, kind=kinds.RAY_JOB),
+    mistakes.REDIS
+    | mistakes.head_has("A")
+    | {"*.authOptions": {"mode": "token"}, f"{GROUP}.labels": {"a": "b"}, f"{GROUP}.resources": {"a": "1"}}
+    | {f"{GROUP}.rayStartParams.resources": "", "status": {"conditions": [{"reason": "A"}]}},
+)
+SPOILABLE = [RICH, queue(admissionChecksStrategy=CHECKED, namespaceSelector={"matchLabels": {"a": "b"}})[-2]]
+PLACES = [(obj, path) for obj in SPOILABLE for path in paths_in(obj) if path[0] in ("spec", "status")]
+JUNK = ["", "x" * 5000, -1, 1.5, 10**30, True, [], [None], [[1]], {}, {"a": {"b": 1}}]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.sampled_from(PLACES), st.sampled_from(JUNK))
+def test_no_value_in_any_field_breaks_the_checks(place, junk):
+    found = findings(*queue(), ray(name="other", enabled=False), edited(place[0], {place[1]: junk}))
+    checks = [each["check"] for each in found]
+    assert "extension-missing" in checks
+    assert "assessment-failed" not in checks

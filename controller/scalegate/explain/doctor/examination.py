@@ -8,6 +8,7 @@ from scalegate.explain.doctor.findings import Finding, error
 from scalegate.explain.doctor.placement import misplaced_elsewhere, misplaced_in
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.inputs.subjects import Subject
+from scalegate.model.parsing import KUEUE
 from scalegate.model.versions import Version
 from scalegate.policy.assessment import ONE_LOOK, Assessment, assess
 from scalegate.policy.memory import Memory
@@ -46,6 +47,7 @@ def examine(
                 ),
                 *misplaced_in(view, subject),
             ]
+            found += _priority_class(snapshot, subject)
             findings += [replace(each, about=str(subject.entry)) for each in found]
     return list(dict.fromkeys(findings))
 
@@ -61,3 +63,12 @@ def _problems(assessment: Assessment, uid: str) -> Iterator[Finding]:
             Finding(each.level, each.code, each.sentence, each.remedy)
             for each in assessment.clusters[uid].problems
         )
+
+
+def _priority_class(snapshot: Snapshot, subject: Subject) -> Iterator[Finding]:
+    """The controller does not watch these, and files seldom hold them."""
+    kind, name = "WorkloadPriorityClass", subject.meta.label(f"{KUEUE}priority-class")
+    known = snapshot.live and kind not in snapshot.hidden
+    if known and name and subject.local_queue and not snapshot.get(kind, "", name):
+        problem = f"{kind} {name} does not exist, so Kueue can make no Workload for it"
+        yield error("priority-class-missing", problem, "create it, or correct the label")
