@@ -56,7 +56,8 @@ def command(
     findings += examine(snapshot, subjects, now, kueue, kuberay)
 
     if not subjects:
-        out.tell(f"note: there is no RayCluster, RayJob or RayService to check in {source}")
+        readable = "readable " if snapshot.bad else ""
+        out.tell(f"note: there is no {readable}RayCluster, RayJob or RayService to check in {source}")
     elif blind := blind_spots(snapshot):
         what = "flavors" if blind == ["ResourceFlavor"] else "queues and flavors"
         out.tell(f"note: {what} were not checked: no readable {listed(blind)} in {source}")
