@@ -8,12 +8,11 @@ from scalegate.explain.doctor.findings import Finding, error
 from scalegate.explain.doctor.placement import misplaced_elsewhere, misplaced_in
 from scalegate.explain.inputs.snapshot import QUEUE_KINDS, Snapshot
 from scalegate.explain.inputs.subjects import Subject
+from scalegate.explain.look import look_at
 from scalegate.model.parsing import KUEUE
 from scalegate.model.versions import Version
-from scalegate.policy.assessment import ONE_LOOK, Assessment, assess
-from scalegate.policy.memory import Memory
+from scalegate.policy.assessment import Assessment
 from scalegate.policy.problems import Level
-from scalegate.policy.scope import whole_view
 
 
 def blind_spots(snapshot: Snapshot) -> list[str]:
@@ -36,7 +35,7 @@ def examine(
     ]
     view = snapshot.view(replace(each.cluster, exists=each.exists) for each in subjects)
     view.kueue_version, view.kuberay_version = kueue, kuberay
-    assessment = assess(view, whole_view(view), Memory(), now, ONE_LOOK)
+    assessment = look_at(view, (each.cluster.uid for each in subjects), now)
     findings += misplaced_elsewhere(snapshot)
     for subject in subjects:
         if not (subject.cluster.ignored or subject.finished):

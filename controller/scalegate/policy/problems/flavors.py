@@ -108,7 +108,7 @@ def _too_large(
         yield Problem(
             "exceeds-quota",
             f"ClusterQueue {queue.name}",
-            f"It can never start: it needs {needed} {short.resource} of flavor {short.flavor}, and "
+            f"Kueue can never admit it: it needs {needed} {short.resource} of flavor {short.flavor}, and "
             f"ClusterQueue {queue.name} can get at most {room}, even when nothing else runs",
             "lower replicas, which the autoscaler raises later, or raise the quota"
             if shrinks
