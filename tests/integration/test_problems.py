@@ -115,7 +115,6 @@ def test_kuberay_refuses_each_mistake_and_nothing_sound(scene):
         }
         by_case = {name: objects[name]["metadata"]["name"] for name in stored}
         found = {case: name not in invalid for case, name in by_case.items() if name in invalid | suspended}
-        print("no verdict on", by_case.keys() - found.keys())
         return found if len(found) == len(stored) else None
 
     taken = scene.wait_for(verdicts, "KubeRay's verdicts")

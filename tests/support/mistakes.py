@@ -154,7 +154,6 @@ BY_KUBECTL = {
     "a bare number": ({f"{HEAD}.rayStartParams.num-cpus": 0}, "quote it"),
     "a quoted number": ({f"{GROUP}.replicas": "0"}, "write it like 4, without quotes"),
     "a choice in capitals": ({"*.autoscalerOptions.version": "V2"}, "write v2"),
-    "a nameless variable": ({f"{WORKER}.env": [{"value": "1"}]}, "add it"),
 }
 _FLAVOR = "spec.resourceGroups.0.flavors.0"
 IN_A_QUEUE = {

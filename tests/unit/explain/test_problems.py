@@ -130,6 +130,7 @@ CASES = {
         [stored(ray(cluster={"rayVersions": "a"}))],
         "warning unknown-field",
     ),
+    "a nameless variable": ([edited(ray(SPOT), {f"{WORKER}.env": [{"value": "1"}]})], "error invalid-value"),
     "our own CRD patch": ([ray(cluster={"autoscalerOptions": {"idleTerminationSeconds": 600}})], ""),
     "a pod's name": ([ray(Group("a_b", pool="spot"), mode="pod")], "error invalid-value"),
     "no selector": ([ray(), *queue(namespaceSelector=None)], "error namespace-not-selected"),
