@@ -32,7 +32,7 @@ CLUSTER = ray_object(RAY_CLUSTER, "ray", [Group("reserved", priority=1)], "ray:2
 
 
 class Api:
-    """Only the namespace `team` has the label."""
+    """Every namespace but `other` has the label."""
 
     def __init__(self):
         self.written = []
@@ -42,7 +42,7 @@ class Api:
     def get(self, kind, namespace, name):
         self.awake.wait()
         if kind is NAMESPACE:
-            return {"metadata": {"labels": {ENABLED: "true"} if name == "team" else {}}}
+            return {"metadata": {"labels": {ENABLED: "true"} if name != "other" else {}}}
         return {"metadata": {"name": name, "uid": "1"}} if kind is WEBHOOK_CONFIGURATION else None
 
     def request(self, method, path, body=None, **_):
@@ -149,10 +149,11 @@ def test_nothing_is_stored_for_a_dry_run_an_update_or_a_namespace_without_the_la
 def test_a_slow_api_server_costs_no_head_its_extension_and_a_burst_stores_the_zip_once(server):
     server.api.awake.clear()
     with ThreadPoolExecutor(10) as pool:
-        assert all("patch" in each for each in pool.map(server.review, [head_pod()] * 10))
+        answers = pool.map(lambda _: server.review(head_pod(), namespace="new"), range(10))
+        assert all("patch" in each for each in answers)
     server.api.awake.set()
     assert wait_for(lambda: server.api.written, "the zip") == [
-        "/api/v1/namespaces/team/configmaps/scalegate-injected"
+        "/api/v1/namespaces/new/configmaps/scalegate-injected"
     ]
 
 

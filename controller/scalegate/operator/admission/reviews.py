@@ -17,7 +17,7 @@ from scalegate.contract.fields import FieldError, Json, annotations, dig
 from scalegate.contract.injection import ENABLED, INJECTED_CONFIG_MAP, NOT_INJECTED
 from scalegate.contract.settings import Settings, namespace_defaults, settings_of
 from scalegate.errors import UserError
-from scalegate.kube.client import METADATA_ONLY, ApiError, Client, Object
+from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import NAMESPACE, POD, RAY_CLUSTER
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.model.parsing import at
@@ -93,35 +93,29 @@ class Reviewer:
             return _UNCHANGED
         try:
             patch = extension_patch(pod)
-            # A slow API server costs no head its extension: the zip still arrives, the volume is optional,
-            # and the extension honours `ignore` itself.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
-                    if not (patch and await self._prepare(request)):
-                        return _UNCHANGED
-        except (FieldError, UserError) as error:
-            reason = str(error)
-            cluster = f"{request.namespace}/{dig(pod, 'metadata', 'labels', 'ray.io/cluster')}"
-            if not request.dry_run:
-                log.warning("a head pod starts without the extension: %s", reason, extra={"cluster": cluster})
-            note = annotation_patch(pod, NOT_INJECTED, reason)
-            return Answer(Result.SKIPPED, note, f"the head pod runs Ray's stock autoscaler: {reason}")
-        return Answer(Result.INJECTED, patch)
+        except FieldError as error:
+            return _declined(request, error)
+        if not patch:
+            return _UNCHANGED
+        preparing = asyncio.create_task(self._prepared(request, patch))
+        await asyncio.wait([preparing], timeout=_PATIENCE)
+        # A slow API server costs no head its extension: the task goes on to store the zip, the volume is
+        # optional, and the extension honours `ignore` itself.
+        return preparing.result() if preparing.done() else Answer(Result.INJECTED, patch)
 
-    async def _prepare(self, request: Request) -> bool:
-        """Stores the zip. False if the pod is to be left alone."""
-        namespace = await self._namespace(request.namespace)
-        # The API server has checked the label, but anyone who reaches our port can send a request.
-        if dig(namespace, "metadata", "labels", ENABLED) != "true":
-            return False
-        if await self._head_is_ignored(request, namespace):
-            return False
-        if not request.dry_run:
-            try:
+    async def _prepared(self, request: Request, patch: Patch) -> Answer:
+        """The answer for a head that can take the extension, once the zip is stored."""
+        try:
+            namespace = await self._namespace(request.namespace)
+            # The API server has checked the label, but anyone who reaches our port can send a request.
+            labelled = dig(namespace, "metadata", "labels", ENABLED) == "true"
+            if not labelled or await self._head_is_ignored(request, namespace):
+                return _UNCHANGED
+            if not request.dry_run:
                 await self._store_zip(request.namespace)
-            except UserError as error:
-                raise UserError(f"cannot store the ConfigMap {INJECTED_CONFIG_MAP} ({error})") from None
-        return True
+        except UserError as error:
+            return _declined(request, f"cannot store the ConfigMap {INJECTED_CONFIG_MAP} ({error})")
+        return Answer(Result.INJECTED, patch)
 
     async def _head_is_ignored(self, request: Request, namespace: Json) -> bool:
         """A pod does not carry its cluster's annotations. The view spares most heads a request for them."""
@@ -130,15 +124,13 @@ class Reviewer:
         known = owner and self._view.clusters.get(owner["uid"])
         if known:
             return _is_ignored(known.settings, namespace)
-        cluster: Json = {}
+        cluster = None
         if owner:
-            path, accept = (
-                RAY_CLUSTER.path(request.namespace, owner["name"]),
-                METADATA_ONLY.replace("List", ""),
-            )
             with contextlib.suppress(ApiError):
-                cluster = await asyncio.to_thread(self._client.request, "GET", path, accept=accept)
-        return _is_ignored(settings_of(cluster), namespace)
+                cluster = await asyncio.to_thread(
+                    self._client.get, RAY_CLUSTER, request.namespace, owner["name"]
+                )
+        return _is_ignored(settings_of(cluster or {}), namespace)
 
     async def _ray_object(self, request: Request) -> Answer:
         try:
@@ -154,9 +146,16 @@ class Reviewer:
         if _is_ignored(settings_of(as_cluster(request.obj)), namespace):
             return _UNCHANGED
         overruled = f"{names.PRIORITIES} now follows the groups' priority fields; make the two agree"
-        return Answer(
-            Result.ANNOTATED, patch, overruled if names.PRIORITIES in annotations(request.obj) else ""
-        )
+        had_own = names.PRIORITIES in annotations(request.obj)
+        return Answer(Result.ANNOTATED, patch, overruled if had_own else "")
+
+
+def _declined(request: Request, reason: object) -> Answer:
+    if not request.dry_run:
+        cluster = f"{request.namespace}/{dig(request.obj, 'metadata', 'labels', 'ray.io/cluster')}"
+        log.warning("a head pod starts without the extension: %s", reason, extra={"cluster": cluster})
+    note = annotation_patch(request.obj, NOT_INJECTED, str(reason))
+    return Answer(Result.SKIPPED, note, f"the head pod runs Ray's stock autoscaler: {reason}")
 
 
 def _is_ignored(settings: Settings, namespace: Json) -> bool:
