@@ -5,6 +5,8 @@ import pytest
 from scalegate.kube import kinds
 from scalegate.model.workloads import parse_workload
 from scalegate.policy.verdict import Verdict, read_verdict
+from scalegate.quota.ledger import Ledger
+from scalegate.quota.victims import victims
 from scalegate.sandbox.reader import is_true
 from tests.support.scenes import GPU, MAIN, pod_spec, workload
 from tests.support.scenes_trial import Bench, is_admitted
@@ -154,8 +156,12 @@ def test_room_is_an_upper_bound_on_preemption(bench, policy, holders, bound, rea
     assert not evicted()
     bench.drop_refused(refused)
 
+    asked, ledger = bench.claim(request(real)).request, Ledger(bench.read())
+    foreseen = victims(ledger, asked.queue, asked.rank, asked.assign({"main": real}).usage)
     name = bench.apply(request(real))["metadata"]["name"]
     assert read_verdict(parse_workload(bench.answer(name))) is Verdict.PREEMPTING
-    for victim in bench.wait_for(evicted, "victims"):
+    names = {each.name for each in foreseen}
+    bench.wait_for(lambda: set(evicted()) == names, f"the victims {names}")
+    for victim in names:
         bench.delete(kinds.WORKLOAD, victim)  # a bare Workload has no job that would give its quota back
     bench.wait_for(lambda: is_admitted(bench.get(kinds.WORKLOAD, name)), "the admission")

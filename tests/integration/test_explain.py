@@ -26,6 +26,11 @@ def ends(plan):
     return {name: (each["admitted"], each["afterFallback"]) for name, each in plan["groups"].items()}
 
 
+def counts(status):
+    keys = "wanted", "admitted", "scheduled", "running", "allowed"
+    return {name: tuple(group[key] for key in keys) for name, group in status["groups"].items()}
+
+
 def tenant(scene, path):
     """The kubeconfig of somebody who may read one namespace, and nothing else."""
     rbac, admin = "rbac.authorization.k8s.io", scene.backend.kubeconfig
@@ -69,11 +74,9 @@ def test_a_refusal_is_foreseen_shown_and_explained(scene, stopped_controller, mo
         lambda: scene.admitted() == {"reserved": 2, "spot": 2} and not scene.refused(), "the fallback"
     )
     scene.wait_for(lambda: scene.reservation().items() >= {"reserved": 3, "spot": 2}.items(), "the status")
+    scene.wait_for(lambda: scene.ready() == {"reserved": 2, "spot": 2}, "the workers")
     (status,) = data("status", *here)["items"]
-    assert [(g["running"], g["wanted"], g["allowed"]) for g in status["groups"].values()] == [
-        (2, 2, 2),
-        (2, 2, None),
-    ]
+    assert counts(status) == {"reserved": (2, 2, 2, 2, 2), "spot": (2, 2, 2, 2, None)}
     assert "Its demand falls back to spot (2 replicas)." in run("why", "ray", *here).stdout
     assert [each for each in data("doctor", *here)["findings"] if scene.namespace in each["object"]] == []
 
@@ -93,7 +96,7 @@ def test_a_refusal_is_foreseen_shown_and_explained(scene, stopped_controller, mo
     assert f"cpu of flavor {scene.unique('reserved')}" in text
     assert "You may not list ClusterQueues" in text
     assert "does not exist" not in text
-    assert data("status", *limited)["items"][0]["groups"] == status["groups"]
+    assert counts(data("status", *limited)["items"][0]) == counts(status)
     assert data("doctor", *limited)["findings"] == []
     with pytest.raises(UserError, match="you may not list ClusterQueues"):
         run("plan", *limited)
@@ -126,6 +129,32 @@ def test_made_up_workloads_match_kueues_and_doctor_sees_the_flavor_stick(scene):
     report = data("doctor", *place(scene))
     assert {"wrong-flavor", "extension-missing"} <= {each["check"] for each in report["findings"]}
     assert report["installation"]["Kubernetes"].startswith("v1.")
+
+
+@pytest.mark.sandbox_only
+def test_pods_without_nodes_a_preemption_and_an_invalid_spec_are_told(scene):
+    scene.nodes("reserved", 1, size=1)
+    scene.queue({"reserved": 3}, preemption={"withinClusterQueue": "LowerPriority"})
+    here = place(scene)
+    scene.start(scene.ray_cluster(Group("reserved", replicas=1), name="low"))
+    scene.start(scene.ray_cluster(Group("reserved"), name="high", priority_class=scene.priority_class(9)))
+    scene.apply(scene.ray_cluster(Group("reserved", spec={"suspend": True}), name="bad", mode=None))
+
+    scene.scale({"reserved": 2}, cluster="low")
+    scene.wait_for(lambda: scene.unschedulable("low") == {"reserved": 1}, "a pod without a node")
+    assert counts(data("why", "low", *here)) == {"reserved": (2, 2, 1, 1, None)}
+    assert "There is quota but no node for 1 pod: 0/" in run("why", "low", *here).stdout
+
+    (victim,) = data("plan", "high", "--replicas=reserved=2", *here)["preempts"]
+    assert victim["name"] == f"RayCluster {scene.namespace}/low"
+    scene.scale({"reserved": 2}, cluster="high")
+    scene.wait_for(lambda: scene.cluster("low")["spec"].get("suspend"), "the preemption")
+    text = run("why", "low", *here).stdout
+    assert f"to make room for RayCluster {scene.namespace}/high" in text
+    assert "has not started" not in text
+
+    scene.wait_for(lambda: "(InvalidRayClusterSpec)" in run("why", "bad", *here).stdout, "KubeRay's words")
+    assert "KubeRay refuses spec.workerGroupSpecs[0].suspend" in run("why", "bad", *here).stdout
 
 
 def test_watching_as_a_kubectl_plugin(scene):

@@ -59,3 +59,25 @@ def holder(name, queue, flavor, cpu, priority=0):
     assignment = {"name": "main", "count": 1, "flavors": {"cpu": flavor}, "resourceUsage": {"cpu": cpu}}
     status = {"admission": {"clusterQueue": queue, "podSetAssignments": [assignment]}}
     return builders.manifest(kinds.WORKLOAD, f"job-{name}", spec, ownerReferences=owners) | {"status": status}
+
+
+def workers(group, *, gated=0, unschedulable=0, starting=0, running=0, cluster="ray"):
+    """So many pods of a group in each state."""
+    no_node = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": "0/3 nodes fit",
+    }
+    states = [
+        *[({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}, {"phase": "Pending"})] * gated,
+        *[({}, {"phase": "Pending", "conditions": [no_node]})] * unschedulable,
+        *[({"nodeName": "node"}, {"phase": "Pending"})] * starting,
+        *[({"nodeName": "node"}, {"phase": "Running"})] * running,
+    ]
+    labels = {"ray.io/cluster": cluster, "ray.io/group": group, "ray.io/node-type": "worker"}
+    return [
+        stored(builders.manifest(kinds.POD, f"{cluster}-{group}-{n}", spec, labels=labels))
+        | {"status": status}
+        for n, (spec, status) in enumerate(states)
+    ]

@@ -7,7 +7,7 @@ MODULES = {
     "explain.check_queues": ["_released.doctor_adapters"],
     "explain.doctor": ["explain.doctor.examination"],
     "explain.findings": ["explain.doctor.findings"],
-    "explain.live_snapshot": ["explain.inputs.live"],
+    "explain.live_snapshot": ["explain.inputs.live", "_released.explain_adapters"],
     "explain.plan": ["explain.plan.planner", "explain.plan.outcome", "explain.plan.requests"],
     "explain.pod_sets": ["_released.doctor_adapters", "quota.pod_sets", "explain.plan.priority"],
     "explain.quota_changes": ["explain.plan.quota_changes"],

@@ -1,6 +1,7 @@
 """`why` and `status` on saved objects."""
 
 import json
+import re
 import shlex
 import time
 
@@ -13,7 +14,7 @@ from scalegate.contract.times import format_time, parse_time
 from scalegate.kube import kinds
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import Group
-from tests.support.explain import data, holder, queue, ray, run, stored
+from tests.support.explain import data, holder, queue, ray, run, stored, workers
 
 NOW = parse_time("2026-01-01T01:00:00Z")
 
@@ -83,7 +84,10 @@ SAYINGS = {
     ),
     "moved": ([*queue(), *running()], "Its demand falls back to spot (2 replicas)."),
     "nowhere to move": ([*queue(), *running(spot=0, most=0)], "Its demand waits"),
-    "no extension": ([*queue(), *running(spot=0, enabled=False)], "fallback is off: no extension"),
+    "no extension": (
+        [*queue(), *running(spot=0, enabled=False)],
+        "Its demand cannot move. It runs Ray's stock autoscaler",
+    ),
     "at the maximum": ([*queue(), *running(most=2)], "It is at its maxReplicas"),
     "room": ([*queue({"reserved": 3, "spot": 8}), *running()], "the controller is about to clear the gate"),
     "disagreement": (
@@ -127,14 +131,18 @@ def test_what_it_suggests_clears_the_gate(queues):
 
 
 def test_status():
-    objects = [*queue(), *idle(idleSince=format_time(NOW - 60))]
+    objects = [*queue(), *idle(idleSince=format_time(NOW - 60)), *workers("reserved", running=2)]
+    objects += workers("spot", starting=1, unschedulable=1)
+    result = run("status", "-n", "default", objects=objects)
     resting = "idle 1m of 10m, expires 01:09Z"
-    assert run("status", "-n", "default", objects=objects).stdout.splitlines() == [
-        "NAME   GROUP      PRIORITY   RUNNING   WANTED   ALLOWED   GATED   RETRY    IDLE",
-        f"ray    reserved   10         2         2        2         1m30s   in 30s   {resting}",
-        f"ray    spot       1          2         2        -         -       -        {resting}",
+    header, *rows = (re.split("   +", line) for line in result.stdout.splitlines())
+    assert header[3:9] == ["WANTED", "ADMITTED", "SCHEDULED", "RUNNING", "ALLOWED", "REASON"]
+    assert rows == [
+        ["ray", "reserved", "10", "2", "2", "2", "2", "2", QUOTA_EXCEEDED, "1m30s", "in 30s", resting],
+        ["ray", "spot", "1", "2", "2", "1", "0", "-", "-", "-", "-", resting],
     ]
-    assert QUOTA_EXCEEDED in run("status", "-o", "wide", objects=objects).stdout
+    assert "Group reserved is held at 2 replicas (QuotaExceeded), because ClusterQueue main" in result.stderr
+    assert "priorities=reserved=10" in run("status", "-o", "wide", objects=objects).stdout
     assert yaml.safe_load(run("status", "-o", "yaml", objects=objects).stdout) == data(
         "status", objects=objects
     )
@@ -147,7 +155,7 @@ def test_a_jobs_cluster_is_found_by_either_name_with_the_jobs_workload():
     objects = [*queue(), job, builders.merged(cluster, owned), builders.merged(workload, owned)]
     for name in "etl", "rayjob/etl", "ray":
         answer = data("why", name, objects=objects)
-        assert (answer["kind"], answer["rayCluster"], answer["groups"]["spot"]["running"]) == (
+        assert (answer["kind"], answer["rayCluster"], answer["groups"]["spot"]["admitted"]) == (
             "RayJob",
             "ray",
             2,

@@ -80,6 +80,8 @@ def command(
         if spoils_plan(entry, view, target):
             raise entry.error(error)
     warn_of(snapshot.bad)
+    for entry, doubt in snapshot.doubtful:
+        out.tell(f"warning: {entry}: {doubt}")
     for problem in target.cluster.problems:
         out.tell(f"warning: {target.entry}: {problem}")
 

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from scalegate.explain.status.report import GroupStatus, Status
 
 _PAUSE = 2.0
-_HEADER = ["NAME", "GROUP", "PRIORITY", "RUNNING", "WANTED", "ALLOWED", "GATED", "RETRY", "IDLE"]
-_WIDE = ["MIN", "MAX", "CLUSTERQUEUE", "REASON", "FALLBACK", "BUSY WITH"]
+_COUNTS = ["WANTED", "ADMITTED", "SCHEDULED", "RUNNING"]
+_HEADER = ["NAME", "GROUP", "PRIORITY", *_COUNTS, "ALLOWED", "REASON", "GATED", "RETRY", "IDLE"]
+_WIDE = ["MIN", "MAX", "CLUSTERQUEUE", "LAST FALLBACK", "FALLBACK", "BUSY WITH", "SETTINGS"]
 
 
 def command(
@@ -43,16 +44,16 @@ def command(
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
 
     def look(first: bool = False) -> list["Status"]:
-        snapshot = source.read(quota=False)
+        snapshot = source.read()
         subjects = [
             each for each in subjects_in(snapshot) if source.namespace in (None, each.entry.namespace)
         ]
-        if first:
-            warn_of(snapshot.bad)
         if name and first:
             chosen.append(pick(snapshot, subjects, name, source.namespace).reference())
         subjects = [each for each in subjects if (each.reference() in chosen if name else not each.finished)]
-        return statuses(snapshot, subjects, time.time())
+        found = statuses(snapshot, subjects, time.time())
+        warn_of(snapshot.bad if first else ())
+        return found
 
     chosen: list[dict[str, str]] = []
     found = look(first=True)
@@ -81,6 +82,9 @@ class _Printer:
             lines = out.table(row[self._first : self._last] for row in [*self._widest, *rows])
             out.say("\n".join(lines[len(self._widest) :]))
             self._widest = self._widest or rows
+        for status in found:
+            for note in status.notes():  # on standard error, so that a pipe gets the table alone
+                out.tell(f"{status.subject.entry.title}: {note}")
 
 
 def _watch(found: list["Status"], look: Callable[[], list["Status"]], printer: _Printer) -> None:
@@ -113,6 +117,7 @@ def _watch(found: list["Status"], look: Callable[[], list["Status"]], printer: _
 
 def _rows(status: "Status", now: float) -> Iterator[out.Row]:
     from scalegate.explain.status.idleness import idle_cell
+    from scalegate.explain.status.settings import settings_cell
 
     entry, idle = status.subject.entry, idle_cell(status.idle, status.subject.cluster, now)
     start = [
@@ -120,19 +125,23 @@ def _rows(status: "Status", now: float) -> Iterator[out.Row]:
         entry.name if entry.kind == "RayCluster" else f"{entry.kind.lower()}/{entry.name}",
     ]
     end = [status.fallback, status.idle.detail if status.idle.state == "busy" else None]
+    end.append(settings_cell(status.subject.cluster))
     for each in status.groups:
-        group = each.group
-        counts = [group.name, group.priority, "?" if each.running is None else each.running, group.replicas]
+        group, last = each.group, each.last_fallback
+        counts = ["?" if count is None else count for count in (each.admitted, each.scheduled, each.running)]
         limits = [group.min_replicas, None if group.max_replicas == MAX_INT32 else group.max_replicas]
-        reasons = ",".join([*([each.gate.reason] if each.gate else []), *each.other_gates])
-        yield [*start, *counts, *_gate(each, now), idle, *limits, each.queue, reasons, *end]
+        fell_back = last and f"to {','.join(last.to)} {format_duration(now - last.at)} ago"
+        first = [*start, group.name, group.priority, group.replicas, *counts, *_gate(each, now), idle]
+        yield [*first, *limits, each.queue, fell_back, *end]
     if not status.groups:
-        yield [*start, *[None] * 7, idle, *[None] * 4, *end]
+        yield [*start, *[None] * 10, idle, *[None] * 4, *end]
 
 
 def _gate(status: "GroupStatus", now: float) -> out.Row:
     gate = status.gate
+    causes = gate.reasons if gate else [each.cause for each in status.limits]
+    reasons = ",".join([*causes, *status.other_gates])
     if gate is None:
-        return None, "by another" if status.other_gates else None, None
-    retry = "overdue" if gate.is_stale(now) else f"in {format_duration(gate.retry_at - now)}"
-    return gate.allow, format_duration(now - gate.since), retry
+        return None, reasons, "by another" if status.other_gates else None, None
+    retry = "now" if gate.probe else f"in {format_duration(gate.retry_at - now)}"
+    return gate.allow, reasons, format_duration(now - gate.since), "overdue" if gate.is_stale(now) else retry

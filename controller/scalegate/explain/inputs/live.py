@@ -11,9 +11,9 @@ from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
 from scalegate.model.clusters import Cluster
 from scalegate.model.cost_rules import KueueConfig
+from scalegate.model.nodes import NODE_HINTS
 from scalegate.model.pods import RAY_POD_SELECTOR
 
-_CORE_EVENT = Kind("v1", "Event", "events")
 # Enough to say where each group stands.
 STANDING = (kinds.RAY_CLUSTER, kinds.RAY_JOB, kinds.RAY_SERVICE, kinds.POD, kinds.WORKLOAD, kinds.LOCAL_QUEUE)
 EVERYTHING = (
@@ -97,7 +97,14 @@ def add_config_maps(client: Client, snapshot: Snapshot, namespace: str | None) -
         snapshot.add(Entry(obj))
 
 
-def event_notes(client: Client, cluster: Cluster) -> list[str]:
-    """Oldest first. Through the core API, since roles often grant only that."""
-    found = readable(client, _CORE_EVENT, cluster.namespace, fields=f"involvedObject.uid={cluster.uid}") or []
-    return [str(each.get("message")) for each in sorted(found, key=lambda each: each.get("eventTime") or "")]
+def add_events(client: Client, snapshot: Snapshot, cluster: Cluster) -> None:
+    """Those about a cluster and its parent, and what node autoscalers say of pods.
+
+    Through the core API, since roles often grant only that.
+    """
+    uids = [cluster.uid] * cluster.exists + ([cluster.parent.uid] if cluster.parent else [])
+    selectors = [f"involvedObject.uid={uid}" for uid in uids]
+    selectors += [f"involvedObject.kind=Pod,source={source}" for source in sorted({s for s, _ in NODE_HINTS})]
+    for selector in selectors:
+        for obj in readable(client, kinds.CORE_EVENT, cluster.namespace, fields=selector) or ():
+            snapshot.add(Entry(obj))

@@ -22,7 +22,7 @@ _KUEUE = "kueue.x-k8s.io"
 _NAMESPACED = {
     **dict.fromkeys(("RayCluster", "RayJob", "RayService"), "ray.io"),
     **dict.fromkeys(("Workload", "LocalQueue"), _KUEUE),
-    **dict.fromkeys(("Pod", "LimitRange", "ResourceQuota", "ConfigMap"), ""),
+    **dict.fromkeys(("Pod", "LimitRange", "ResourceQuota", "ConfigMap", "Event"), ""),
     "Job": "batch",
 }
 _GROUPS = {

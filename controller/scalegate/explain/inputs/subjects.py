@@ -96,6 +96,9 @@ def _subject(snapshot: Snapshot, top: Entry, raw: Json, child: Entry | None) -> 
     defaulted = not meta.given_uid and snapshot.get("LocalQueue", top.namespace, DEFAULT_QUEUE)
     local_queue = meta.label(QUEUE_LABEL) or (DEFAULT_QUEUE if defaulted else "")
     cluster = replace(cluster, local_queue=local_queue, elastic=meta.annotation(ELASTIC_ANNOTATION) == "true")
+    if child is None:  # as the controller has it
+        suspended = cluster.suspended or dig(top.obj, "spec", "suspend") is True
+        cluster = replace(cluster, exists=False, suspended=suspended, gates={})
     return Subject(
         entry=top, meta=meta, raw=raw, cluster=cluster, exists=child is not None, local_queue=local_queue
     )
