@@ -2,19 +2,24 @@
 
 import copy
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError
-from scalegate.contract.gates import REASONS, format_gates, parse_gates
+from scalegate.contract.gates import REASONS, Gate, format_gates, parse_gates
 from scalegate.contract.priorities import parse_priorities
 from scalegate.contract.times import format_time
 from scalegate.kube.crd import GateShape
+from scalegate.model.ray_spec import MAX_GROUPS
 from scalegate.model.view import PARSERS, View
 from scalegate.operator.metrics import Metrics
 from scalegate.operator.patches import gate_patch
+from scalegate.operator.release import release
 from scalegate.policy.decide import decide
 from scalegate.policy.idle import decide_idle
 from scalegate.policy.memory import Memory, Timers
@@ -263,3 +268,45 @@ def test_the_world_has_every_kind_and_reaches_every_decision():
 )
 def test_extreme_values_in_any_fields(changes):
     decisions_after([(path, EXTREMES[index]) for path, index in changes])
+
+
+def in_cluster(*ending):
+    return next(
+        path for path in FIELDS if WORLD[path[0]]["kind"] == "RayCluster" and path[-len(ending) :] == ending
+    )
+
+
+ONCE_FAULTS = {
+    "a cost too long to print": (("podCost", "memory"), HUGE),
+    "a time that its zone moves before 1970": (("retryAt",), "1970-01-01T00:00:00+23:59"),
+    "a name that the priorities cannot hold": (("groupName",), "a=b,c"),
+    "the lowest priority": (("priority",), -(2**31)),
+    "a command that is no list": (("command",), True),
+    "gates that are no list": (("scaleGate",), True),
+}
+
+
+@pytest.mark.parametrize(("field", "value"), ONCE_FAULTS.values(), ids=list(ONCE_FAULTS))
+def test_values_that_once_caused_a_fault(field, value):
+    assert "by-pod" in {each.cluster.name for each in decisions_after([(in_cluster(*field), value)])}
+
+
+TOO_LARGE = {
+    "spec.workerGroupSpecs: has 129 entries": [group(f"g{n}", 1) for n in range(129)],
+    "template.spec: has over 32 KiB": [group("a", 1) | {"template": {"spec": {"containers": [{}] * 5000}}}],
+    r"\].replicas: 2147483648 is not valid": [group("a", 2**31)],
+}
+
+
+@pytest.mark.parametrize(("complaint", "groups"), TOO_LARGE.items(), ids=list(TOO_LARGE))
+def test_a_cluster_past_a_limit_is_refused_by_name_and_fails_no_uninstall(complaint, groups):
+    with pytest.raises(FieldError, match=complaint):
+        View().add(cluster(*groups))
+    server = SimpleNamespace(served=lambda _: ["RayCluster"], list=lambda *_: [cluster(*groups)])
+    assert list(release(server, [], None, dry_run=False)) == []
+
+
+def test_the_gates_of_the_largest_cluster_fit_into_their_annotation():
+    first, *others = (Gate(2**31 - 1, reason, T0, T0) for reason in REASONS[1:4])
+    gates = {f"{n:063}": replace(first, also=tuple(others)) for n in range(MAX_GROUPS)}
+    assert parse_gates(format_gates(gates)) == gates

@@ -23,7 +23,7 @@ def parse_priorities(text: str | None) -> dict[str, int]:
     priorities: dict[str, int] = {}
     for entry in filter(None, map(str.strip, (text or "").split(","))):
         match = _ENTRY.fullmatch(entry)
-        if not match or abs(int(match[2])) > MAX_INT32:
+        if not match or not -MAX_INT32 - 1 <= int(match[2]) <= MAX_INT32:
             raise FieldError(names.PRIORITIES, f"{shown(entry)} is not GROUP=INTEGER", _MEND)
         if match[1] in priorities:
             raise FieldError(names.PRIORITIES, f"names group {shown(match[1])} twice", "keep one entry")
@@ -33,6 +33,14 @@ def parse_priorities(text: str | None) -> dict[str, int]:
 
 def format_priorities(priorities: Mapping[str, int]) -> str:
     return ",".join(f"{group}={priority}" for group, priority in priorities.items())
+
+
+def can_be_written(priorities: Mapping[str, int]) -> bool:
+    """A group's name is free text, and the annotation has no way to quote one."""
+    try:
+        return parse_priorities(format_priorities(priorities)) == priorities
+    except FieldError:
+        return False
 
 
 def field_priorities(cluster: Json) -> dict[str, int]:

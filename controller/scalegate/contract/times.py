@@ -12,6 +12,7 @@ LATEST = 253_340_000_000.0
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
+_YEAR_9999 = datetime(9999, 1, 1, tzinfo=timezone.utc).timestamp()
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d:\d\d)(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
 
 
@@ -27,7 +28,7 @@ def parse_time(text: object) -> float:
         raise ValueError(f"{shown(text)} is not an RFC 3339 time")
     day, clock, fraction, zone = match.groups()
     whole = datetime.fromisoformat(f"{day}T{clock}{'+00:00' if zone in 'Zz' else zone}")
-    if not 1970 <= whole.year < 9999:
+    if not 0 <= whole.timestamp() < _YEAR_9999:  # in UTC, as it is written back
         raise ValueError(f"{shown(text)} is out of range")
     return whole.timestamp() + float(fraction or 0)
 

@@ -10,7 +10,12 @@ from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json, dig, is_true, runs_extension
 from scalegate.contract.gates import Gate, gate_names, parse_gates
 from scalegate.contract.idle import IdleSetting, TwoMechanisms, idle_setting, unreadable
-from scalegate.contract.priorities import field_priorities, format_priorities, parse_priorities
+from scalegate.contract.priorities import (
+    can_be_written,
+    field_priorities,
+    format_priorities,
+    parse_priorities,
+)
 from scalegate.contract.settings import Settings, priorities_of, settings_of
 from scalegate.contract.status import AutoscalerStatus, parse_status
 from scalegate.model.heads import Autoscaler, Head, Submitter, autoscaler_of, head_of, submitter_of
@@ -211,7 +216,7 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
         gates=lenient(lambda: parse_gates(wire.annotation(names.GATES))) or {},
         marks=marks if wire.annotations else None,
         # A malformed annotation is the user's to mend, so it is never written over.
-        unsaved_priorities=format_priorities(own) if saved not in (None, own) else "",
+        unsaved_priorities=format_priorities(own) if saved not in (None, own) and can_be_written(own) else "",
         runs_extension=runs_extension(obj),
         autoscaler=None if status is None else lenient(lambda: parse_status(status)),
         idle=idle,

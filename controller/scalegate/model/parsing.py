@@ -16,7 +16,7 @@ from pydantic import (
     ValidationError,
 )
 
-from scalegate.contract.fields import Json
+from scalegate.contract.fields import MAX_INT32, Json
 from scalegate.contract.times import parse_time
 from scalegate.model.field_errors import translated
 from scalegate.model.quantity import Resources, parse_quantity, to_units
@@ -68,7 +68,8 @@ class _From:
 
 
 Name = Annotated[str, AfterValidator(sys.intern)]
-Count = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=0, le=MAX_INT32)]
+Int32 = Annotated[int, Field(ge=-MAX_INT32 - 1, le=MAX_INT32)]
 Time = Annotated[float, PlainValidator(parse_time)]
 Nanos = Annotated[int, PlainValidator(parse_quantity)]
 Units = Annotated[Resources, _From(dict[str, Nanos], _in_units)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from scalegate.contract.fields import Json, starts_extension
+from scalegate.contract.fields import Json, Unreadable, starts_extension
 from scalegate.contract.injection import NOT_INJECTED
 from scalegate.model.parsing import LabelPairs, Meta, Name, NanoPairs, at, parse, uid_of
 from scalegate.model.resource_quotas import PodAffinity
@@ -14,6 +14,7 @@ from scalegate.model.resource_quotas import PodAffinity
 RAY_POD_SELECTOR = "ray.io/is-ray-node=yes"
 
 _LONGEST_MESSAGE = 300
+_LARGEST_SHAPE = 32 * 1024
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +67,10 @@ class PodShape:
 @lru_cache(maxsize=4096)
 def _shared(shape: PodShape) -> PodShape:
     """A fleet has many pods and few shapes, so equal shapes are kept once."""
+    if len(repr(shape)) > _LARGEST_SHAPE:  # one bound for all its lists, which every decision goes through
+        raise Unreadable(
+            "has over 32 KiB of containers' resources, selectors and tolerations", "shorten them"
+        )
     return shape
 
 

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from scalegate.contract.fields import MAX_INT32
-from scalegate.model.parsing import Condition, Count, Meta, Name, at
+from scalegate.model.parsing import Condition, Count, Int32, Meta, Name, at
 from scalegate.model.pods import Container, PodShape, SharedShape
 from scalegate.model.versions import Version, image_tag, version_of
 
 # Where each kind keeps the spec of its cluster.
 SPEC_PATHS = {"RayCluster": "spec", "RayJob": "spec.rayClusterSpec", "RayService": "spec.rayClusterConfig"}
+MAX_GROUPS = 128  # so that the gates of all of them fit into their annotation
 V2_VARIABLE = "RAY_enable_autoscaler_v2"
 
 _TRUE = ("1", "true")  # Ray reads these in any case, KubeRay only as written
@@ -83,15 +86,18 @@ class HeadSpec(GroupSpec):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkerSpec(GroupSpec):
-    name: Annotated[Name, at("groupName")]
+    name: Annotated[Name, Field(max_length=253), at("groupName")]
     replicas: Count = 0
     min_replicas: Annotated[Count, at("minReplicas")] = 0
     max_replicas: Annotated[Count, at("maxReplicas")] = MAX_INT32
     hosts: Annotated[Count, at("numOfHosts")] = 1
-    priority: int = 0
+    priority: Int32 = 0
     suspended: Annotated[bool, at("suspend")] = False
     idle_timeout: Annotated[Any, at("idleTimeoutSeconds")] = None
-    scale_gate: Annotated[Any, at("scaleStrategy.scaleGate")] = None
+    scale_gate: Annotated[list[Any] | None, at("scaleStrategy.scaleGate")] = None
+
+
+_Workers = Annotated[tuple[WorkerSpec, ...], Field(max_length=MAX_GROUPS)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -102,7 +108,7 @@ class ClusterSpec(Meta):
     managed_by: Annotated[str, at("spec.managedBy")] = ""
     ray_version: Annotated[Any, at("spec.rayVersion")] = ""
     head: Annotated[HeadSpec, at("spec.headGroupSpec")] = HeadSpec()
-    groups: Annotated[tuple[WorkerSpec, ...] | None, at("spec.workerGroupSpecs")] = None
+    groups: Annotated[_Workers | None, at("spec.workerGroupSpecs")] = None
     autoscales: Annotated[bool, at("spec.enableInTreeAutoscaling")] = False
     autoscaler: Annotated[AutoscalerOptions, at("spec.autoscalerOptions")] = AutoscalerOptions()
     autoscaler_size: Annotated[Container, at("spec.autoscalerOptions")] = field(default_factory=Container)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from scalegate.contract.fields import Json
-from scalegate.model.parsing import KUEUE, Condition, Count, Key, Meta, Name, Units, at, parse, uid_of
+from scalegate.model.parsing import KUEUE, Condition, Count, Int32, Key, Meta, Name, Units, at, parse, uid_of
 from scalegate.model.pods import PodShape, SharedShape
 from scalegate.model.quantity import Resources, summed
 from scalegate.model.queues import Usage
@@ -119,13 +119,13 @@ class _Entry:
     resources: Annotated[Units, at("resourceUsage", "resources")] = field(default_factory=dict)
     state: str = ""
     message: str = ""
-    retries: Annotated[int, at("retryCount")] = 0
+    retries: Annotated[Count, at("retryCount")] = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Workload(Meta):
     queue: Annotated[Name, at("spec.queueName")] = ""
-    priority: Annotated[int, at("spec.priority")] = 0
+    priority: Annotated[Int32, at("spec.priority")] = 0
     active: Annotated[bool, at("spec.active")] = True
     pod_sets: Annotated[tuple[PodSet, ...], at("spec.podSets")] = ()
     reserved_in: Annotated[Name, at("status.admission.clusterQueue")] = ""

@@ -64,6 +64,7 @@ class Controller:
         self._reader = reader
         self._audit = Audit(reader, settings, store, self._on_trusted)
         self._events = Events(poster, settings.dry_run, metrics.count_dropped)
+        store.on_unreadable = self._events.tell
         self._reconciler = Reconciler(settings, writer, store, self._installation, self._events, metrics)
         metrics.leader.set_function(self._leading)
         metrics.synced.set_function(lambda: self._audit.trusted)

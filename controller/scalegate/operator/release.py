@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from scalegate.contract import names
+from scalegate.contract.fields import FieldError, annotations
 from scalegate.errors import UserError
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.crd import GateShape
@@ -33,7 +34,12 @@ def release(client: Client, namespaces: Sequence[str], selector: str | None, dry
 def _release(client: Client, obj: Object | None, dry_run: bool, attempts: int = _ATTEMPTS) -> bool:
     if obj is None:
         return False
-    cluster = parse_cluster(obj)
+    try:
+        cluster = parse_cluster(obj)
+    except FieldError:
+        if names.GATES in annotations(obj):
+            raise
+        return False  # one team's broken cluster must not fail the uninstall
     patch = gate_patch(cluster, {}, GateShape.NONE, marks={names.DEFAULTS: None, names.FALLBACKS: None})
     try:
         if patch and not dry_run:

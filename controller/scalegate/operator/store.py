@@ -9,7 +9,7 @@ from dataclasses import replace
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError, Json
 from scalegate.contract.gates import NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED
-from scalegate.model.clusters import Cluster, Service
+from scalegate.model.clusters import Cluster, Service, parse_cluster
 from scalegate.model.cost_rules import KueueConfig, LimitRange
 from scalegate.model.namespaces import Namespace
 from scalegate.model.nodes import Node, NodeHint
@@ -18,6 +18,8 @@ from scalegate.model.queues import ClusterQueue, LocalQueue
 from scalegate.model.resource_quotas import ResourceQuota, refusals_in
 from scalegate.model.view import PARSERS, View
 from scalegate.model.workloads import Workload
+from scalegate.policy import notices
+from scalegate.policy.notices import Notice
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class Store:
         self.dirty_clusters: dict[str, float] = {}
         self.dirty_queues: dict[str, float] = {}
         self.on_gone: Callable[[str], None] = lambda uid: None
+        self.on_unreadable: Callable[[Cluster, Notice], None] = lambda cluster, notice: None
         self.pretended: dict[str, Cluster] = {}  # in a dry run, the clusters as they would have been written
         self._hinted_pods: dict[str, str] = {}  # by the UID of each Event
         self._hidden: dict[str, dict[str, object]] = {}  # by kind and UID, the records that are out of sight
@@ -59,14 +62,26 @@ class Store:
         self.versions[kind][uid] = version
         try:
             record = PARSERS[kind](obj)
-        except FieldError as error:
-            log.warning("passing over %s %s/%s: %s", kind, meta.get("namespace", ""), meta["name"], error)
+        except Exception as error:  # also for a fault of ours, or the view would keep an old record
+            self._pass_over(kind, meta, error)
             record = None
         if isinstance(record, Cluster) and uid in self.pretended:
             record = replace(record, gates=self.pretended[uid].gates)
         if kind == "Event":
             self._hinted_pods[uid] = record.pod_uid if isinstance(record, NodeHint) else ""
         self._replace(kind, uid, record)
+
+    def _pass_over(self, kind: str, meta: Json, error: Exception) -> None:
+        if kind == "RayCluster" and isinstance(error, FieldError):
+            named = parse_cluster({"metadata": {key: meta[key] for key in ("namespace", "name", "uid")}})
+            note = f"scalegate cannot read this cluster, and leaves it alone. {error}"
+            self.on_unreadable(named, Notice(notices.INVALID_VALUE, note))
+        else:
+            name, unexpected = (
+                f"{meta.get('namespace', '')}/{meta['name']}",
+                not isinstance(error, FieldError),
+            )
+            log.warning("passing over %s %s: %s", kind, name, error, exc_info=unexpected)
 
     def refresh(self, kind: str, obj: Json) -> None:
         """Takes in the answer to a request, unless the object has been deleted since."""

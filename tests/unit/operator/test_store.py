@@ -113,3 +113,12 @@ def test_a_ray_job_is_decided_on_before_its_cluster_comes_and_after_it_goes(stor
     assert woken_by(store, cluster(group("cpu", 1), name="child", owner=("RayJob", "job"))) == {"child"}
     store.drop("RayCluster", "child")
     assert stand_in in store.dirty_clusters
+
+
+def test_a_cluster_that_cannot_be_read_leaves_the_view_and_its_owner_is_told(store):
+    told = []
+    store.on_unreadable = lambda ray, notice: told.append((ray.namespace, ray.uid, notice.note))
+    store.put("RayCluster", cluster(group("cpu", -1), name="red-ray", namespace="red", resourceVersion="2"))
+    ((*subject, note),) = told
+    assert (subject, store.view.clusters.get("red-ray")) == (["red", "red-ray"], None)
+    assert "spec.workerGroupSpecs[0].replicas: -1 is not valid" in note

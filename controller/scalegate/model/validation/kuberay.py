@@ -21,7 +21,7 @@ def kuberay_problems(spec: ClusterSpec, path: str, in_file: bool) -> Iterator[Pr
         yield from broken("KubeRay", _group(group, field))
     for field, group in spec.workers(path):
         yield from broken("KubeRay", _worker(spec, group, field, path))
-        if in_file and isinstance(group.scale_gate, list) and str in map(type, group.scale_gate):
+        if in_file and str in map(type, group.scale_gate or ()):
             yield warning(
                 "string-gate",
                 f"{field}.scaleStrategy.scaleGate",
