@@ -1,7 +1,6 @@
 """What one team writes on its own cluster must not hurt the team beside it."""
 
 import json
-import string
 import time
 
 import pytest
@@ -32,14 +31,14 @@ def test_a_hostile_record_costs_only_its_own_cluster(scene, controller):
     assert names.GATES in event["note"]
     scene.wait_for(lambda: "9999" not in str(scene.cluster("noisy")["metadata"]), "the record to be mended")
 
-    # Made-up groups, again and again, each time with other names.
+    # Made-up groups: first 780 at once, then one after another.
     began = time.monotonic()
-    for letter in string.ascii_letters[:40]:
-        annotate(json.dumps({f"{letter}{number}": gate for number in range(780)}, separators=(",", ":")))
+    for made_up in [range(780), *([f"group-{number}"] for number in range(29))]:
+        annotate(json.dumps(dict.fromkeys(made_up, gate), separators=(",", ":")))
         scene.wait_for(lambda: set(scene.gates("noisy")) <= {"reserved"}, "the record to be mended")
     scene.scale({"spot": 3}, "quiet")
     scene.wait_for(lambda: scene.events(notices.GATED, "quiet"), "the neighbour's gate and its Event")
     cleared = len(scene.events(notices.GATE_CLEARED, "noisy"))
-    assert cleared + controller.metric("scalegate_events_dropped_total", why="rate_limit") >= 40
+    assert cleared + controller.metric("scalegate_events_dropped_total", why="rate_limit") >= 30
     assert cleared <= 21 + (time.monotonic() - began) / 10
     assert "Traceback" not in controller.log

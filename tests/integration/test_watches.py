@@ -8,6 +8,7 @@ import pytest
 
 from scalegate.contract.gates import KUEUE_REASONS, REASONS
 from scalegate.kube.kinds import CORE_EVENT
+from scalegate.sandbox.reader import is_true
 from tests.support.controller import VALUES
 from tests.support.install import RIGHTS, chart_rights, kubectl, render
 from tests.support.proxy import Replica
@@ -70,6 +71,10 @@ def test_a_missing_right_turns_one_cause_off_with_one_warning_until_it_is_grante
     scene.wait_for(lambda: scene.allowances() == {"reserved": 2}, "a gate for Kueue's quota")
     scene.set_quota("reserved", 5)
     scene.wait_for(lambda: not scene.gates() and refusals("nodes") >= 3, "the clearing, and further tries")
+    scene.resource_quota({"pods": 5})
+    scene.scale({"spot": 1})
+    scene.wait_for(lambda: is_true(scene.cluster(), "ReplicaFailure"), "a refusal that we cannot look into")
+    scene.holds(lambda: not scene.gates(), 1.5)
     assert forbidden() == OPTIONAL
     said = sorted(complaint for complaint in complaints(replica) if "may not" in complaint)
     assert [each.split(",")[0] for each in said] == [f"may not list and watch {each}" for each in OPTIONAL]
@@ -82,6 +87,7 @@ def test_a_missing_right_turns_one_cause_off_with_one_warning_until_it_is_grante
     assert forbidden() == ["resourcequotas"], "the right to list alone would leave the view stale"
     grant(REASONS)
     scene.wait_for(lambda: not forbidden(), "the last right to be noticed")
+    scene.wait_for(lambda: scene.allowances().get("spot") == 0, "the cause to gate")
 
     grant(["NoCapacity"])  # an open watch outlives its right
     scene.wait_for(lambda: forbidden() == ["resourcequotas"], "the loss to be noticed")
