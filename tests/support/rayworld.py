@@ -61,7 +61,7 @@ class World:
                 "namespace": "team",
                 "uid": "u",
                 "resourceVersion": "1",
-                "annotations": {},
+                "annotations": {ELASTIC_GATE: "true"} if elastic else {},
             },
             "spec": {
                 "headGroupSpec": group(HEAD, cpus=0),

@@ -63,6 +63,7 @@ class Group:
         False  # more than Kueue's quota gates it: nodes, a ResourceQuota or an admission check
     )
     probe: bool = False  # the gate lets it try one replica above `allow`
+    probe_is_risky: bool = False  # if it fails, Kueue suspends the whole cluster
 
 
 @dataclass(frozen=True, slots=True)

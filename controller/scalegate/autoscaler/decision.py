@@ -26,6 +26,7 @@ class Need:
     launches: bool = False
     waiting: Mapping[str, int] = field(default_factory=dict)  # by group: surplus workers with demand
     gang_waits: frozenset[str] = frozenset()  # groups needed by a gang that does not fit under the caps
+    held_back: frozenset[str] = frozenset()  # gated groups with demand that no other group can take
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +80,7 @@ def withdrawals(
         for each in caps
         for replica, reason in (
             *_above_cap(each, need, elastic, blocking),
-            *(_held_probe(each) if demand_waits else ()),
+            *_held_probe(each, need, demand_waits),
             *_below_cap(each, need, whole),
         )
     ]
@@ -107,11 +108,13 @@ def _above_cap(capped: Cap, need: Need, elastic: bool, blocking: bool) -> Iterat
             yield replica, BLOCKING if blocking else PARTIAL
 
 
-def _held_probe(capped: Cap) -> Iterator[tuple[Replica, str]]:
-    for_minimum = max(0, capped.group.min_replicas - len(capped.settled) - len(capped.pending))
+def _held_probe(capped: Cap, need: Need, demand_waits: bool) -> Iterator[tuple[Replica, str]]:
+    group = capped.group
+    needless_risk = group.probe_is_risky and group.name not in need.held_back
+    for_minimum = max(0, group.min_replicas - len(capped.settled) - len(capped.pending))
     for replica in capped.surplus[for_minimum : capped.spare]:
-        if replica.has(Stage.HELD):
-            yield replica, BLOCKING
+        if replica.has(Stage.HELD) and (demand_waits or needless_risk):
+            yield replica, BLOCKING if demand_waits else MOVED
 
 
 def _below_cap(capped: Cap, need: Need, whole: bool) -> Iterator[tuple[Replica, str]]:

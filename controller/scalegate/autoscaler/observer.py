@@ -68,6 +68,7 @@ class Observer:
         standing = {name: gate for name, gate in records.items() if not gate.is_stale(self._clock.time())}
         other_cause = {name for name, gate in standing.items() if _OTHER_CAUSES.intersection(gate.reasons)}
         rejected = self._rejected(pods, standing, now)
+        in_slices = ELASTIC_GATE in annotations(cluster)
 
         workers: dict[str, list[Worker]] = defaultdict(list)
         for each in sorted(instances, key=lambda each: _kueues_order(each, pods)):
@@ -86,6 +87,7 @@ class Observer:
                 hosts=hosts(group),
                 other_cause=name in other_cause,
                 probe=name in other_cause and standing[name].probe and not _has_foreign_gate(group),
+                probe_is_risky=in_slices and name in self._check_retried_at,
             )
             for name, group in ((group["groupName"], group) for group in worker_groups(cluster))
         )

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from scalegate.contract.fields import Json, dig
 
-ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
+ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"  # on a pod. The RayCluster has an annotation of the same name
 
 
 @dataclass(frozen=True, slots=True)

@@ -327,7 +327,7 @@ class TestProbe:
 class TestAdmissionCheck:
     """To the extension a check that does not pass looks like a quota of 0."""
 
-    def test_held_pods_move_and_no_later_demand_waits_behind_the_probe(self, make):
+    def test_held_pods_move_and_no_probe_puts_an_elastic_clusters_work_at_risk(self, make):
         world = make(RESERVED, SPOT, quota={"reserved": 0})
         gate(world, 0, ADMISSION_CHECK_FAILED)
         world.run(5)
@@ -335,11 +335,23 @@ class TestAdmissionCheck:
         gate(world, 0, ADMISSION_CHECK_FAILED, probe=True)
         world.gcs.set_actors(5)
         world.run(15)
-        assert (world.placed, world.held) == ({"spot": 5}, {"reserved": 1})
-        world.gcs.set_actors(6)
+        assert (world.placed, world.held) == ({"spot": 5}, {} if world.elastic else {"reserved": 1})
+
+    def test_no_later_demand_waits_behind_the_probe(self, make):
+        world = make(RESERVED, group("gpu", cpus=0, gpus=1), actors=0, quota={"reserved": 0})
+        gate(world, 0, ADMISSION_CHECK_FAILED, probe=True)
+        world.gcs.set_actors(3)
+        world.run(15)
+        assert world.held == {"reserved": 1}
+        world.gcs.set_actors(1, Bundle({"GPU": 1}), name="trainer")
         world.update()
         world.sleep(0.1)
-        assert world.placed == {"spot": 6}
+        assert world.placed == {"gpu": 1}
+        world.run(30)
+        assert (world.held, len(world.deleted)) == ({"reserved": 1}, int(world.elastic))
+        world.gcs.set_actors(0)
+        world.run(5)
+        assert world.held == ({} if world.elastic else {"reserved": 1})
 
     def test_with_no_other_group_they_stay_until_a_retry_replaces_them_with_one_new_pod(self, make):
         world = make(RESERVED, quota={"reserved": 0})

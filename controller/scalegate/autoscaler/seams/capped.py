@@ -46,6 +46,7 @@ def schedule_capped(
         useful=frozenset(node.im_instance_id for node in now.nodes if _used(node)),
         launches=bool(launches),
         waiting=_waiting(whole),
+        held_back=frozenset(ghost.group for ghost, _ in _ghost_nodes(whole)),
         gang_waits=_groups_used(whole) if gang_waits else frozenset(),
     )
 

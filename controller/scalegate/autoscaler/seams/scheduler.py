@@ -109,7 +109,7 @@ class FallbackScheduler:
         reply, need = schedule_capped(self._quiet, request, caps, seen.priorities)
         _keep_replicas_whole(reply, request, caps)
         preferred = partial(would_launch, self._quiet, request, caps, seen.priorities)
-        probes = self._probes.due(caps, preferred, decision.growing(caps, need))
+        probes = self._probes.due(caps, need, preferred)
         for group in probes:
             log.info("scalegate: trying one replica of %s, to learn whether its gate can end", group.name)
             reply.to_launch.append(one_replica(group))
