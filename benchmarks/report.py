@@ -7,6 +7,7 @@ AT_MOST = {
     "gate_vs_floor": 2,
     "fleet_gate_vs_floor": 2,
     "clear_vs_kueue": 3,
+    "stockout_vs_wait": 1.1,
     "webhook_vs_empty": 2,
     "fleet_rss_mib": 400,
     "steady_writes": 0,
