@@ -2,7 +2,7 @@
 
 TCP keepalive finds a peer or a route that is gone. A proxy in between can answer those probes for a dead
 server, so one small watch is asked to end every few seconds, and all are reopened when it does not. Whatever
-is left, kopf reopens once the server's bookmark, which comes each minute, is overdue.
+is left, kopf reopens after 70 s without an event or a bookmark.
 """
 
 import asyncio

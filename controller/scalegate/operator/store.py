@@ -77,11 +77,8 @@ class Store:
             note = f"scalegate cannot read this cluster, and leaves it alone. {error}"
             self.on_unreadable(named, Notice(notices.INVALID_VALUE, note))
         else:
-            name, unexpected = (
-                f"{meta.get('namespace', '')}/{meta['name']}",
-                not isinstance(error, FieldError),
-            )
-            log.warning("passing over %s %s: %s", kind, name, error, exc_info=unexpected)
+            name = f"{meta.get('namespace', '')}/{meta['name']}"
+            log.warning("passing over %s %s: %s", kind, name, error, exc_info=type(error) is not FieldError)
 
     def refresh(self, kind: str, obj: Json) -> None:
         """Takes in the answer to a request, unless the object has been deleted since."""
@@ -158,7 +155,7 @@ class Store:
         if isinstance(either, ResourceQuota):
             if isinstance(old, ResourceQuota) and record == replace(old, used=either.used):
                 return self._under_quota_in[either.namespace]
-            return [cluster for cluster in view.clusters if cluster.namespace == either.namespace]
+            return view.clusters_in[either.namespace]
         if isinstance(either, Namespace):
             return view.clusters_in[either.name]
         if isinstance(record, ClusterQueue) and record.resource_groups != getattr(old, "resource_groups", ()):
