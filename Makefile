@@ -7,13 +7,14 @@ PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 # Cluster tests mostly wait, so three at a time share one sandbox. Those that cannot share run afterwards.
 ALONE := own_sandbox or disruptive or live_ray
 SHARING := --one-sandbox -n 3 --dist loadfile -m "not ($(ALONE))"
+HELM = "$$($(BIN)/python -c 'from scalegate.sandbox.programs import tool; print(tool("helm"))')"
 OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 
 .DEFAULT_GOAL := help
 # One sandbox at a time.
 .NOTPARALLEL:
-.PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-kind bench soak lint fmt lock \
-	manifests verify helm-lint docker-build deploy undeploy install uninstall
+.PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-image test-kind bench soak lint \
+	fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -31,22 +32,29 @@ demo: $(INSTALLED) ## Show fallback and idle termination live, on a local cluste
 run: $(INSTALLED) ## Run the controller against the current kubeconfig.
 	$(BIN)/scalegate run --log-format text $(ARGS)
 
-test: lint ## Run every check and test, on a local cluster.
+# Beforehand, since compiling Kueue takes longer than a test may.
+programs: $(INSTALLED)
 	$(BIN)/scalegate sandbox prepare
+
+test: lint programs ## Run every check and test, on a local cluster.
 	$(PYTEST) $(SHARING)
 	$(PYTEST) -m "$(ALONE)"
 
 test-fast: $(INSTALLED) ## Run the unit tests; no cluster.
 	$(PYTEST) -n 2 tests/unit
 
-test-e2e: $(INSTALLED) ## Run the end-to-end tests only.
+test-e2e: programs ## Run the end-to-end tests only.
 	$(PYTEST) tests/e2e
 
-test-agreement: $(INSTALLED) ## Check the quota arithmetic against real Kueue in 200 scenes.
+test-agreement: programs ## Check the quota arithmetic against real Kueue in 200 scenes.
 	SCALEGATE_TEST_SCENES=200 $(PYTEST) tests/integration/test_agreement.py
 
 test-matrix: $(INSTALLED) ## Run the main tests on other versions of Kueue, KubeRay and Ray.
 	$(BIN)/python hack/matrix.py $(ARGS)
+
+test-image: programs ## Build the image and play the fallback story with it; needs Docker, or root with buildah and debootstrap.
+	$(BIN)/python hack/image.py
+	$(PYTEST) tests/image
 
 test-kind: $(INSTALLED) ## Run the end-to-end tests on kind; needs Docker.
 	SCALEGATE_TEST_BACKEND=kind $(PYTEST) tests/e2e
@@ -54,7 +62,7 @@ test-kind: $(INSTALLED) ## Run the end-to-end tests on kind; needs Docker.
 bench: $(INSTALLED) ## Run the benchmarks; BENCH_JSON names a file for the figures.
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(INSTALLED) ## Run the fault tests for 20 minutes.
+soak: programs ## Run the fault tests for 20 minutes.
 	SCALEGATE_TEST_SOAK=20m $(PYTEST) tests/integration/test_faults.py
 
 lint: $(INSTALLED) ## Run ruff, mypy and the import linter.
@@ -78,10 +86,16 @@ verify: $(INSTALLED) ## Fail if a generated file is out of date.
 	$(BIN)/python hack/generate.py --check
 
 helm-lint: $(INSTALLED) ## Lint the chart.
-	"$$($(BIN)/python -c 'from scalegate.sandbox.programs import tool; print(tool("helm"))')" lint --strict config/chart
+	$(HELM) lint --strict config/chart
 
 docker-build: ## Build the controller's image, named IMG.
 	docker build -t $(or $(IMG),scalegate:$(VERSION)) .
+
+package-chart: $(INSTALLED) ## Package the chart into dist/ for the release TAG, with IMG (no tag) as its image.
+	$(BIN)/python hack/package_chart.py "$(TAG)" "$(IMG)" dist
+
+push-chart: $(INSTALLED) ## Push that package to CHARTS, an oci:// address.
+	$(HELM) push dist/scalegate-$(VERSION).tgz "$(CHARTS)"
 
 deploy: $(INSTALLED) ## Install the controller with kustomize; takes IMG and OVERLAY.
 	$(BIN)/python hack/deploy.py deploy $(if $(IMG),--image $(IMG)) $(OVERLAY_FLAG)

@@ -12,6 +12,7 @@ MARKERS = [
     "live_ray: starts real Ray, which gives up on a node that takes 30 s to start, so it runs alone",
 ]
 KIND = pytest.StashKey()
+collect_ignore = ["image"]  # `make test-image` builds what it needs, and names the folder
 
 
 def pytest_configure(config):

@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -20,11 +21,12 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-kind]
+        target: [test, test-image, test-kind]
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 0 # the compatibility tests run an earlier release
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -34,6 +36,6 @@ jobs:
           path: ~/.cache/scalegate/programs
           key: programs-${{ matrix.target }}-${{ hashFiles('controller/scalegate/sandbox/programs.py') }}
       - name: Allow the sandbox its user namespaces
-        if: matrix.target == 'test'
+        if: matrix.target != 'test-kind'
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.target }}

@@ -8,7 +8,7 @@ import pytest
 
 from scalegate import __version__
 from scalegate.sandbox.programs import tool
-from tests.support.install import CHART, CONFIG, ROOT, build, only, overlay, pod_spec, render, run
+from tests.support.install import CHART, CONFIG, ROOT, build, documents, only, overlay, pod_spec, render, run
 
 MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "prometheusRule", "dashboard")}
 EVERYTHING = {
@@ -136,6 +136,30 @@ BAD_VALUES = {
 def test_bad_values_are_refused(values, named):
     with pytest.raises(AssertionError, match=f"(?s)Error: .*{named}"):
         render(values)
+
+
+def package_chart(tag, image, folder):
+    return run(sys.executable, ROOT / "hack" / "package_chart.py", tag, image, folder)
+
+
+def test_the_published_chart_names_the_published_image(tmp_path):
+    package_chart(f"v{__version__}", "registry.example.com:5000/team/scalegate", tmp_path)
+    chart = tmp_path / f"scalegate-{__version__}.tgz"
+    (container,) = pod_spec(documents(run(tool("helm"), "template", "--no-hooks", chart)))["containers"]
+    assert container["image"] == f"registry.example.com:5000/team/scalegate:{__version__}"
+
+
+@pytest.mark.parametrize(
+    ("tag", "image", "words"),
+    [
+        ("v99.0.0", "example.com/a", f"tag it v{__version__}"),
+        (f"v{__version__}", "example.com/Team/a", "no image"),
+    ],
+)
+def test_a_wrong_tag_or_image_publishes_nothing(tmp_path, tag, image, words):
+    with pytest.raises(AssertionError, match=words):
+        package_chart(tag, image, tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_actionlint_accepts_the_workflows():

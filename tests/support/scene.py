@@ -55,19 +55,21 @@ class LiveScene(Scene):
         heads = [pod["metadata"]["name"] for pod in self.pods(cluster, role="head")]
         return "".join(self.backend.logs(self.namespace, head, "autoscaler") for head in heads)
 
-    def memory(self):
+    def memory(self, namespace=None):
         """The peak and the limit in MiB, by POD/CONTAINER. Empty on kind, which enforces the limits."""
-        peaks = self.backend.peak_memory(self.namespace) if isinstance(self.backend, Sandbox) else {}
+        if not isinstance(self.backend, Sandbox):
+            return {}
+        peaks = self.backend.peak_memory(namespace or self.namespace)
         return {
             name: (each["peak"] // MIB, int(parse_quantity(each["limit"])) // MIB)
             for name, each in peaks.items()
             if each["limit"]
         }
 
-    def check_memory(self):
+    def check_memory(self, namespace=None):
         over = [
             f"{name} used {peak} MiB of its {limit}"
-            for name, (peak, limit) in self.memory().items()
+            for name, (peak, limit) in self.memory(namespace).items()
             if peak + LEFT_OUT_MIB > USABLE * limit
         ]
         assert not over, f"a cluster would have killed these for their memory: {'; '.join(over)}"
