@@ -33,7 +33,8 @@ with empty_sandbox(Settings()) as directory:
 """
 
 RUN_A_POD = """
-import os
+import os, subprocess
+from scalegate.sandbox.controller import as_in_its_image
 from scalegate.sandbox.cluster import Sandbox
 from scalegate.sandbox.scene import Scene
 from scalegate.sandbox.reader import is_true
@@ -44,10 +45,15 @@ with Sandbox.up() as sandbox, Scene(sandbox.client, "any") as scene:
     scene.queue()
     main = {"name": "main", "image": "any", "command": ["python", "-m", "http.server", "80"]}
     main["readinessProbe"] = {"httpGet": {"port": 80}}
-    scene.apply(builders.manifest(POD, "web", {"containers": [main]}, labels={builders.QUEUE_LABEL: "main"}))
+    script = "test $(id -u) = 65532 && ! test -w /tmp && sleep infinity"
+    security = {"runAsNonRoot": True, "readOnlyRootFilesystem": True}
+    confined = {"name": "confined", "image": "sh", "args": ["-c", script], "securityContext": security}
+    spec = {"containers": [main, confined], "restartPolicy": "Never"}
+    scene.apply(builders.manifest(POD, "web", spec, labels={builders.QUEUE_LABEL: "main"}))
     scene.wait_for(lambda: is_true(scene.get(POD, "web"), "Ready"), "the pod")
     name, _ = sandbox.exec(scene.namespace, "web", ["uname", "-n"]).communicate()
-    print(os.getuid() != 0, name.strip(), len(scene.workloads()))
+    print(os.getuid() != 0, name.strip(), len(scene.workloads()), flush=True)
+    subprocess.run(as_in_its_image(["id", "-u"]))
 """
 
 
@@ -76,7 +82,7 @@ def test_it_runs_a_pod_for_an_ordinary_user(tmp_path):
     prepare(Settings())
     argv = as_ordinary_user([sys.executable, "-c", RUN_A_POD], tmp_path)
     done = subprocess.run(argv, capture_output=True, text=True)
-    assert done.stdout == "True web 1\n", done.stderr
+    assert done.stdout == "True web 1\n65532\n", done.stderr
 
 
 def processes_in(network):

@@ -108,10 +108,10 @@ if __name__ == "__main__":
     try:
         if "root" in spec:
             _become_first_process()
-            enter(Path(spec["root"]), spec["mounts"], Path(spec["base"]))
+            enter(Path(spec["root"]), spec["mounts"], Path(spec.get("base", "/")))
             Path(spec["cwd"]).mkdir(parents=True, exist_ok=True)
         os.chdir(spec["cwd"])
-        if spec["user"] is not None:
+        if spec.get("user") is not None:
             confine(spec["user"], spec["writable"])
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:
