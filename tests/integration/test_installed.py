@@ -120,6 +120,9 @@ def test_the_demo_plays_to_its_end(wheel):
         "Deletes it",
         "clears the gate",
         "lands in reserved: 4 reserved + 3 spot",
+        "finds no node",
+        "reason: NoCapacity",
+        "lands in spot: 4 reserved + 4 spot",
     ]
     assert re.search(".*".join(map(re.escape, beats)), story), output
-    assert len(re.findall(r"\d+\.\d\d s from", times)) == 5, output
+    assert len(re.findall(r"\d+\.\d\d s from", times)) == 6, output

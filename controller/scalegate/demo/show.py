@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scalegate.demo.narrator import Narrator
 from scalegate.demo.stage import Stage
-from scalegate.demo.story import CONTROLLER_FLAGS, Story
+from scalegate.demo.story import CONTROLLER_FLAGS, STOCK_OUT_FLAG, Story
 from scalegate.errors import UserError
 from scalegate.sandbox.backend import Backend
 from scalegate.sandbox.cluster import Sandbox
@@ -45,15 +45,18 @@ def show(directory: Path | None) -> None:
     with cluster as backend, contextlib.ExitStack() as stack:
         scene = Scene(backend.client, backend.ray_image, prefix="demo", cpu_share=backend.cpu_share)
         log = backend.kubeconfig.with_name(f"{scene.namespace}-controller.log")
-        flags = f"--namespace={scene.namespace}", "--log-format=text", *CONTROLLER_FLAGS
+        flags = f"--namespace={scene.namespace}", "--log-format=text", *CONTROLLER_FLAGS, STOCK_OUT_FLAG
         with narrator.waiting("the controller"):
             stack.enter_context(scene)
             controller = stack.enter_context(ControllerProcess(backend.kubeconfig, log, *flags))
         narrator.remark(f"`scalegate run` watches the namespace {scene.namespace}.")
 
+        if isinstance(backend, Sandbox):  # others may use its roomy Nodes, whereas kind is all ours
+            scene.nodes("reserved", 1, size=8)
         story = Story(stack.enter_context(Stage(backend, scene, narrator, controller.check)))
         story.set_up()
         story.fall_back()
         story.raise_quota()
         story.end_idle_cluster()
+        story.run_out_of_nodes()
     narrator.show_times()

@@ -5,21 +5,22 @@ from collections.abc import Callable, Mapping
 
 from scalegate.contract import names
 from scalegate.contract.fields import annotations
-from scalegate.contract.gates import Gate, parse_gates
+from scalegate.contract.gates import NO_CAPACITY, Gate, parse_gates
 from scalegate.contract.priorities import field_priorities
 from scalegate.demo.driver import Driver
 from scalegate.demo.stage import Stage
-from scalegate.kube.kinds import RAY_CLUSTER
+from scalegate.kube.kinds import NODE, RAY_CLUSTER
 from scalegate.sandbox.builders import Group, Mode
 from scalegate.sandbox.history import Version
-from scalegate.sandbox.reader import condition, is_gated
+from scalegate.sandbox.reader import condition, is_gated, is_unschedulable
 from scalegate.sandbox.waiting import Unmet
 
 TRAIN, NOTEBOOK = "train", "notebook"
-IDLE_SECONDS, IDLE_GRACE = 5, 3
+IDLE_SECONDS, IDLE_GRACE, UNSCHEDULABLE_AFTER = 5, 3, 3
 
 # With the retry far off, only quota can take a gate away, however slow the machine is.
 CONTROLLER_FLAGS = ("--retry-after=30m", f"--idle-grace={IDLE_GRACE}s")
+STOCK_OUT_FLAG = f"--unschedulable-after={UNSCHEDULABLE_AFTER}s"
 
 
 def gates_of(version: Version) -> dict[str, Gate]:
@@ -109,6 +110,39 @@ class Story:
         )
         self._ask(1, f"Ask {TRAIN} for a seventh actor.")
         self._see_answers({"reserved": 4, "spot": 3}, "It lands in reserved")
+
+    def run_out_of_nodes(self) -> None:
+        """It cordons the Nodes of the reserved workers, so these must be the demo's own."""
+
+        def is_held(cluster: Version) -> bool:
+            return [gate.reason for gate in gates_of(cluster).values()] == [NO_CAPACITY]
+
+        self._stage.narrator.chapter("4. There is quota, but the machines are sold out")
+        self._say(
+            "you", "Raise the reserved quota to 8, and let its nodes take no more pods.", "kubectl cordon"
+        )
+        for node in {pod["spec"]["nodeName"] for pod in self._scene.pods(group="reserved")}:
+            self._scene.client.patch(NODE, None, node, {"spec": {"unschedulable": True}})
+        self._scene.set_quota("reserved", 8)
+        asked = time.time()
+        self._ask(1, "Ask for an eighth actor.")
+        stuck = self._stage.wait_for(
+            lambda: self._stage.pods.first(lambda pod: is_unschedulable(pod.obj), since=asked),
+            "the scheduler",
+        )
+        self._say("Kueue", "Admits a reserved worker, for which the scheduler finds no node.", at=stuck.at)
+        gated = self._see(TRAIN, is_held, "a gate for the stock-out", asked)
+        self._say(
+            "scalegate",
+            f"Waits {UNSCHEDULABLE_AFTER} s for a node, then gates reserved.",
+            f"reason: {NO_CAPACITY}; by default it waits 2 minutes",
+            gated.at,
+        )
+        self._measured(
+            f"from the pod without a node to the gate, with a wait of {UNSCHEDULABLE_AFTER} s",
+            gated.at - stuck.at,
+        )
+        self._see_answers({"reserved": 4, "spot": 4}, "It lands in spot")
 
     def _start_notebook(self) -> None:
         self._say("you", f"Start RayCluster {NOTEBOOK} with 1 reserved worker.")
