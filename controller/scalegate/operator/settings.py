@@ -8,9 +8,6 @@ from scalegate.policy.memory import Timers
 
 Address = tuple[str, int]
 
-# On what `scalegate experiment` creates. It brings a controller of its own, and a baseline must have none.
-EXPERIMENT_LABEL = "scalegate.dev/experiment"
-
 
 @dataclass(frozen=True, slots=True)
 class Election:

@@ -19,7 +19,7 @@ from scalegate.kube.kinds import Kind
 from scalegate.model.nodes import NODE_HINTS
 from scalegate.model.pods import RAY_POD_SELECTOR
 from scalegate.operator.connection import Connection
-from scalegate.operator.settings import EXPERIMENT_LABEL, Settings
+from scalegate.operator.settings import Settings
 
 # The event's type is None for an object from a list.
 Handler = Callable[[Kind, str | None, Json], None]
@@ -79,16 +79,13 @@ def optional_watches(settings: Settings) -> dict[Kind, OptionalWatch]:
 
 
 def selector_for(kind: Kind, settings: Settings) -> str | None:
-    clusters = settings.selector or ""
-    if EXPERIMENT_LABEL not in clusters:
-        clusters = f"{clusters},!{EXPERIMENT_LABEL}".lstrip(",")
     listed = f"kubernetes.io/metadata.name in ({','.join(settings.namespaces)})"
     return {
         kinds.POD: RAY_POD_SELECTOR,
-        kinds.RAY_CLUSTER: clusters,
+        kinds.RAY_CLUSTER: settings.selector,
         # KubeRay copies their labels to the cluster. One whose cluster we cannot see would seem to have none.
-        kinds.RAY_JOB: clusters,
-        kinds.RAY_SERVICE: clusters,
+        kinds.RAY_JOB: settings.selector,
+        kinds.RAY_SERVICE: settings.selector,
         kinds.NAMESPACE: listed if settings.namespaces else None,
     }.get(kind)
 

@@ -189,6 +189,7 @@ def command(
     ] = True,
 ) -> None:
     """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
+    from scalegate.experiment.label import outside_experiments
     from scalegate.manifests.kueue_config import read_kueue_config
     from scalegate.operator.app import run
     from scalegate.operator.logs import set_up_logging
@@ -201,7 +202,7 @@ def command(
         as_user=as_user,
         as_groups=tuple(as_groups or ()),
         namespaces=_namespaces(namespace),
-        selector=selector,
+        selector=outside_experiments(selector),
         health_address=_address(health, "--health-probe-bind-address"),
         metrics_address=_address(metrics, "--metrics-bind-address"),
         election=Election(lease_namespace, lease_name, duration(lease_duration)) if leader_elect else None,
