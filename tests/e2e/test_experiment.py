@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from scalegate.kube import kinds
+from scalegate.sandbox.builders import merged
 from scalegate.sandbox.waiting import wait_for
 from tests.support.scene import Group
 
@@ -93,6 +94,56 @@ def test_stock_ray_falls_back_only_after_its_allocate_timeout(scene, start, tmp_
     variants = json.loads((tmp_path / "result.json").read_text())["variants"]
     ends = [each["outcomes"][0]["clusters"]["ray"] for each in variants]
     assert [(each["groups"]["spot"]["running"], each["waiting"]) for each in ends] == [(0, 4), (4, 0)]
+
+
+def test_a_scenario_takes_nodes_away_and_sets_a_resource_quota(scene, start, tmp_path):
+    def nodes(count):
+        return {"flavor": scene.unique("reserved"), "count": count, "allocatable": {"cpu": 1}}
+
+    # Only the reserved pods ask for a disk, so a ResourceQuota on disks leaves spot as a way out.
+    reserved = Group("reserved", priority=10, size={"cpu": 1, "example.com/disk": 1})
+    scene.queue({"reserved": {"cpu": 8, "example.com/disk": 8}, "spot": 8}, cohort="all")
+    steps = [
+        {"demand": {"count": 4}},
+        {"nodes": nodes(2)},
+        {
+            "nodes": nodes(8),
+            "resourceQuota": {"hard": {"requests.example.com/disk": 3}},
+            "demand": {"count": 7},
+        },
+    ]
+    timers = {"autoscalerInterval": "1s", "unschedulableAfter": "3s"}
+    process, selector = start(scene.ray_cluster(reserved, Group("spot", priority=1)), *steps, timers=timers)
+    _, errors = process.communicate()
+
+    assert process.returncode == 0, errors
+    (variant,) = json.loads((tmp_path / "result.json").read_text())["variants"]
+    ends = [each["clusters"]["ray"]["groups"] for each in variant["outcomes"]]
+    assert [
+        (each["reserved"]["running"], each["spot"]["running"], each["reserved"]["reason"]) for each in ends
+    ] == [
+        (4, 0, None),
+        (2, 2, "NoCapacity"),
+        (3, 4, "ResourceQuotaExceeded"),
+    ], errors
+    assert (
+        max(each["clusters"]["ray"]["groups"]["reserved"]["unschedulable"] for each in variant["samples"])
+        == 2
+    )
+    assert_cleaned_up(scene.client, selector)
+
+
+@pytest.mark.sandbox_only
+def test_an_installed_controller_leaves_an_experiments_cluster_alone(scene, controller):
+    scene.queue()
+    scene.start(scene.ray_cluster(name="real"))
+    labelled = {"metadata": {"labels": {"scalegate.dev/experiment": "run"}}}
+    scene.start(merged(scene.ray_cluster(name="baseline"), labelled))
+    scene.scale({"reserved": 4}, "baseline")
+    scene.wait_for(scene.refused, "the baseline's refusal")
+    scene.scale({"reserved": 4}, "real")
+    scene.wait_for(lambda: scene.gates("real"), "the other cluster's gate")
+    scene.holds(lambda: not scene.gates("baseline"), 1, "the baseline without a gate")
 
 
 def test_ctrl_c_cleans_up(scene, start):

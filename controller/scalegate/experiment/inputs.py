@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from scalegate.contract.fields import FieldError, Json, dig, shown, worker_groups
+from scalegate.contract.settings import namespace_defaults
 from scalegate.errors import UserError
 from scalegate.manifests.enabling.objects import enable
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster, field_name, is_ray_object
@@ -95,6 +96,10 @@ def gather(manifests: Sequence[Manifest]) -> Inputs:
         owners = dig(obj, "metadata", "ownerReferences") or []
         if not _is_played(obj):
             skipped.add(kind)
+            if kind == "Namespace" and namespace_defaults(obj):
+                inputs.notes.append(
+                    f"{manifest}: its scalegate.dev/ settings are left out; put them on the clusters"
+                )
         elif dig(obj, "spec", "clusterSelector"):
             inputs.notes.append(f"{manifest} is left out: it has no cluster of its own")
         elif not any(dig(owner, "kind") in CLUSTER_SPEC for owner in owners):

@@ -19,14 +19,14 @@ from scalegate.experiment.inputs import (
     quota_entries,
     templates,
 )
-from scalegate.experiment.scenario import Neighbour, Quota, Timers, Variant
-from scalegate.kube.kinds import LOCAL_QUEUE
+from scalegate.experiment.label import EXPERIMENT_LABEL
+from scalegate.experiment.scenario import Neighbour, Quota, ResourceQuota, Timers, Variant
+from scalegate.kube.kinds import LOCAL_QUEUE, RESOURCE_QUOTA
 from scalegate.manifests.enabling.objects import enable
 from scalegate.manifests.ray_objects import as_cluster, is_ray_object
 from scalegate.manifests.reading import Object
 from scalegate.model.parsing import ELASTIC_ANNOTATION, KUEUE, QUEUE_LABEL
 from scalegate.model.ray_spec import V2_VARIABLE
-from scalegate.operator.settings import EXPERIMENT_LABEL
 from scalegate.sandbox import builders
 from scalegate.sandbox import names as sandbox
 
@@ -36,6 +36,7 @@ NEIGHBOURS = ""  # stands for their namespace, and is the name of no user's
 # Anything else might mean something to another controller, such as a batch scheduler or a GitOps tool.
 _KEPT = {QUEUE_LABEL, PRIORITY_LABEL, ELASTIC_ANNOTATION}
 _KEPT |= {names.PRIORITIES, names.IDLE_SECONDS, names.IDLE_ACTION, names.IGNORE}
+_KEPT |= {names.CAUSES, names.ON_REFUSAL, names.RANK_BY}
 # These would provision nodes, reach other clusters or count real nodes.
 _REACHING = {
     "ClusterQueue": ("admissionChecks", "admissionChecksStrategy"),
@@ -147,8 +148,26 @@ class Copies:
             self._queue(obj, original["metadata"]["name"])
         elif kind == "ResourceFlavor":
             _part(obj, "spec", "nodeLabels")[self._flavor_key(original["metadata"]["name"])] = "yes"
+        elif kind == "ResourceQuota":
+            for scope in dig(obj, "spec", "scopeSelector", "matchExpressions") or []:
+                if dig(scope, "scopeName") == "PriorityClass" and isinstance(scope.get("values"), list):
+                    scope["values"] = list(map(self.name, scope["values"]))
         _drop(obj.get("spec"), *_REACHING.get(kind, ()))
         return obj
+
+    def resource_quota(self, quota: ResourceQuota) -> Object:
+        metadata = {"namespace": self.namespaces[str(quota.namespace)], "labels": self._label}
+        return builders.manifest(RESOURCE_QUOTA, str(quota.name), {"hard": quota.hard}, **metadata)
+
+    def flavors_of(self, pod: Json) -> list[str]:
+        """Those that Kueue gave the pod. Outside Kueue, those whose node labels it selects."""
+        selector = pod["spec"]["nodeSelector"]
+        given = [each for each in self._flavors if selector.get(self._flavor_key(each)) == "yes"]
+        return given or [
+            name
+            for name, flavor in self._inputs.named("ResourceFlavor").items()
+            if (labels := dig(flavor, "spec", "nodeLabels")) and labels.items() <= selector.items()
+        ]
 
     def neighbour(self, neighbour: Neighbour, name: str) -> Sequence[Object]:
         """A Job of one pod, after what it needs. Every Kueue manages Jobs; not every one manages pods."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from scalegate.contract import names
 from scalegate.contract.fields import Json, annotations, dig, worker_groups
-from scalegate.contract.gates import parse_gates
+from scalegate.contract.gates import NO_CAPACITY, parse_gates
 from scalegate.contract.idle import idle_setting
 from scalegate.contract.settings import is_ignored
 from scalegate.experiment.result import GroupState, QuotaState, State
 from scalegate.model.quantity import NANO, to_units
 from scalegate.model.queues import parse_cluster_queue
 from scalegate.model.workloads import parse_workload
-from scalegate.sandbox.reader import condition, is_gated, is_true
+from scalegate.sandbox.reader import condition, is_gated, is_true, is_unschedulable
 
 # How long a state must last to count as settled: always, while work waits or a gate stands, and while
 # some controller still owes a reaction. The last only runs out when that reaction never comes.
@@ -56,6 +56,7 @@ class Look:
         live = self._live()
         running = Counter(_label(pod, "ray.io/group") for pod in live if pod["status"]["phase"] == "Running")
         queued = Counter(_label(pod, "ray.io/group") for pod in live if is_gated(pod))
+        stuck = Counter(_label(pod, "ray.io/group") for pod in live if is_unschedulable(pod))
         states = {}
         for group in worker_groups(self.cluster):
             name, hosts = group["groupName"], group.get("numOfHosts") or 1
@@ -63,13 +64,18 @@ class Look:
                 wanted=0 if self.cluster["spec"].get("suspend") or group.get("suspend") else _wanted(group),
                 running=running[name] // hosts,
                 queued=-(-queued[name] // hosts),
+                unschedulable=-(-stuck[name] // hosts),
                 allow=gates[name].allow if name in gates else None,
+                reason=gates[name].reason if name in gates else None,
             )
         return states
 
+    def lacks_nodes(self) -> bool:
+        return any(map(is_unschedulable, self._live()))
+
     def owed(self, scalegate: bool) -> Iterator[Doubt]:
         groups, state = self.groups(), self.state()
-        if state == "queued" and not any(map(is_refused, self.workloads)):
+        if state == "queued" and not (any(map(is_refused, self.workloads)) or self.lacks_nodes()):
             yield Doubt(3 * OWED, "a head pod")
         if state == "suspended" and any(
             self._owns(w) and is_true(w, "QuotaReserved") for w in self.workloads
@@ -79,13 +85,18 @@ class Look:
             if self.running():
                 yield Doubt(OWED, "the pods to end")
             return
-        if any(each.wanted != each.running + each.queued for each in groups.values()):
+        if any(each.wanted != each.running + each.queued + each.unschedulable for each in groups.values()):
             yield Doubt(OWED, "KubeRay to create or delete pods")
         if any(each.queued for each in groups.values()):
             if not any(map(is_refused, self.workloads)):
                 yield Doubt(OWED, "Kueue's verdict")
             elif scalegate and not is_ignored(self.cluster) and all(g.allow is None for g in groups.values()):
                 yield Doubt(OWED, "a gate")
+
+    def stock_out(self, unschedulable_after: float) -> Iterator[Doubt]:
+        """For a cluster with scalegate."""
+        if any(each.unschedulable and each.reason != NO_CAPACITY for each in self.groups().values()):
+            yield Doubt(unschedulable_after + 2 * CONTENDED, "scalegate to give up on the nodes")
 
     def idle_workers(self, idle_groups: Collection[str]) -> Iterator[Doubt]:
         shared = dig(self.cluster, "spec", "autoscalerOptions", "idleTimeoutSeconds")

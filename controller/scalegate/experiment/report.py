@@ -124,8 +124,12 @@ def _replicas(result: Result, name: str) -> str:
         return [sample.clusters[name] for sample in variant.samples]
 
     every = [state for variant in result.variants for state in states(variant)]
-    most = max(sum(each.running + each.queued for each in state.groups.values()) for state in every)
+    most = max(
+        sum(each.running + each.queued + each.unschedulable for each in state.groups.values())
+        for state in every
+    )
     gated = [group for group in styles if any(state.groups[group].allow is not None for state in every)]
+    stock_out = any(each.unschedulable for state in every for each in state.groups.values())
 
     def draw(variant: VariantRecord) -> str:
         chart, own = _chart(result, variant, most, 140), states(variant)
@@ -133,6 +137,9 @@ def _replicas(result: Result, name: str) -> str:
             chart.area(Series(group, style, [state.groups[group].running for state in own]))
         queued = [sum(each.queued for each in state.groups.values()) for state in own]
         chart.area(Series("held back by Kueue", "queued", queued))
+        if stock_out:
+            stuck = [sum(each.unschedulable for each in state.groups.values()) for state in own]
+            chart.area(Series("admitted, with no node", "waiting", stuck))
         for group in gated:
             style, allowances = styles[group], [state.groups[group].allow for state in own]
             chart.lane(f"gate {style}", ["" if n is None else f"{group} \u2264 {n}" for n in allowances])
@@ -142,6 +149,7 @@ def _replicas(result: Result, name: str) -> str:
 
     entries = [(f"{group}, priority {ranks[group]}", style) for group, style in styles.items()]
     entries.append(("held back by Kueue", "queued"))
+    entries += [("admitted, with no node", "waiting")] if stock_out else []
     legend = _legend(
         [*entries, *(("a gate and what it allows", f"gate {styles[each]}") for each in gated[:1])]
     )

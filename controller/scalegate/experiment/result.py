@@ -21,7 +21,9 @@ class GroupState(_Record):
     wanted: int = 0
     running: int = 0
     queued: int = 0  # held back by Kueue
-    allow: int | None = None  # while gated
+    unschedulable: int = 0  # admitted, with no node
+    allow: int | None = None  # while gated, like the next
+    reason: str | None = None
 
 
 class ClusterState(_Record):

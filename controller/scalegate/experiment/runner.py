@@ -12,11 +12,12 @@ from typing import Protocol
 
 from scalegate import __version__
 from scalegate.contract.times import format_time
+from scalegate.experiment.describing import describe, describe_limits
 from scalegate.experiment.inputs import priorities
 from scalegate.experiment.measures import measure, time_to_capacity
 from scalegate.experiment.result import Outcome, Result, StepRecord, VariantRecord
 from scalegate.experiment.scratch import Scratch
-from scalegate.experiment.timeline import Experiment, describe, describe_quota
+from scalegate.experiment.timeline import Experiment
 from scalegate.experiment.variant_run import VariantRun
 from scalegate.kube.client import Client
 from scalegate.operator.installation import require_apis
@@ -56,6 +57,8 @@ def play(
         if namespaces := [name for run in runs if run.variant.scalegate for name in run.namespaces]:
             flags = [f"--namespace={','.join(namespaces)}", f"--selector={scratch.selector}"]
             flags += [f"--idle-grace={experiment.scenario.timers.idle_grace:f}s"]
+            if seconds := experiment.scenario.timers.unschedulable_after:
+                flags += [f"--unschedulable-after={seconds:f}s"]
             flags += [f"--context={context}"] if context else []
             flags += [f"--as={as_user}"] if as_user else []
             flags += [f"--as-group={group}" for group in as_groups or ()]
@@ -162,7 +165,7 @@ class _Player:
                 VariantRecord(
                     name=run.variant.name,
                     scalegate=run.variant.scalegate,
-                    changes=[describe_quota(each) for each in run.variant.quota],
+                    changes=describe_limits(run.variant),
                     measures=measure(run.samples, own, ranks, steps[-1].end),
                     outcomes=own,
                     samples=run.samples,

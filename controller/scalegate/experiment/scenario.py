@@ -69,6 +69,7 @@ Text = Annotated[
     str, Field(min_length=1, max_length=253), BeforeValidator(_as_text), AfterValidator(_printable)
 ]
 Quantity = Annotated[str, BeforeValidator(_quantity)]
+_Amounts = Annotated[dict[Text, Quantity], Field(min_length=1, max_length=20)]
 Seconds = Annotated[float, _seconds(0)]
 Amount = Annotated[float, Field(ge=0.0001, le=1e15)]  # Ray's resolution
 # One entry needs no list around it.
@@ -121,13 +122,31 @@ class Neighbour(_Part):
     pods: Annotated[int, Field(ge=0, le=MAX_NEIGHBOUR_PODS)] = 1
     queue: Text | None = None
     flavor: Text | None = None
-    requests: Annotated[dict[Text, Quantity], Field(min_length=1, max_length=20)] | None = None
+    requests: _Amounts | None = None
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
+
+
+class Nodes(_Part):
+    """All the nodes that a ResourceFlavor has from now on."""
+
+    flavor: Text
+    count: Annotated[int, Field(ge=0, le=MAX_COUNT)]
+    allocatable: _Amounts | None = None  # of each; by default it holds one pod of any size
+
+
+class ResourceQuota(_Part):
+    """Limits to add to a ResourceQuota of the manifests, or to a new one."""
+
+    namespace: Text | None = None
+    name: Text | None = None
+    hard: _Amounts
 
 
 class Step(_Part):
     name: Text | None = None
     quota: Many[Quota] = []
+    resource_quota: Many[ResourceQuota] = []
+    nodes: Many[Nodes] = []
     neighbour: Many[Neighbour] = []
     driver: Many[Driver] = []
     demand: Many[Demand] = []
@@ -138,16 +157,19 @@ class Variant(_Part):
     name: Text
     scalegate: bool = True
     quota: Many[Quota] = []
+    resource_quota: Many[ResourceQuota] = []
+    nodes: Many[Nodes] = []
     allocate_timeout: Annotated[float, _seconds(1)] | None = None
 
 
 class Timers(_Part):
-    """The defaults are those of a real cluster. None leaves the manifests' own value."""
+    """The defaults are those of a real cluster. None leaves the manifests' or the controller's value."""
 
     autoscaler_interval: Annotated[float, _seconds(0.2)] = 5
     idle_timeout: Annotated[float, _seconds(1), AfterValidator(_whole)] | None = None
     idle_termination: Annotated[float, _seconds(2)] | None = None
     idle_grace: Seconds = 30
+    unschedulable_after: Annotated[float, _seconds(1)] | None = None
 
 
 class Scenario(_Part):
@@ -202,6 +224,8 @@ _PARTS: dict[str, type[_Part]] = {
     "driver": Driver,
     "quota": Quota,
     "neighbour": Neighbour,
+    "nodes": Nodes,
+    "resourceQuota": ResourceQuota,
 }
 
 

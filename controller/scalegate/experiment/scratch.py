@@ -3,18 +3,18 @@
 import contextlib
 import functools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from scalegate.contract.fields import Json, dig
 from scalegate.errors import UserError
+from scalegate.experiment.label import EXPERIMENT_LABEL
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Client, Object
 from scalegate.kube.kinds import Kind
-from scalegate.operator.settings import EXPERIMENT_LABEL
 from scalegate.sandbox.inside import status
-from scalegate.sandbox.reader import is_gated
+from scalegate.sandbox.reader import is_gated, is_unschedulable
 from scalegate.sandbox.waiting import wait_for
 
 JOB = Kind("batch/v1", "Job", "jobs")
@@ -66,12 +66,29 @@ class Scratch:
             if dig(found, "metadata", "labels", EXPERIMENT_LABEL) != self.run:
                 raise
 
-    def play_kubelet(self, pods: Iterable[Object]) -> list[Object]:
-        """Reports admitted pods as ready, with no address, and deleted ones as ended. Gives them all back."""
-        due = [(pod, _status_due(pod)) for pod in pods]
+    def play_kubelet(self, pods: Iterable[Object], homeless: Container[str] = ()) -> list[Object]:
+        """Reports admitted pods as ready, with no address, and deleted ones as ended. Gives them back.
+
+        A pod whose UID is in `homeless` has no node. It is reported unschedulable, or deleted if it ran.
+        """
+        due = []
+        for pod in pods:
+            if pod["metadata"]["uid"] not in homeless:
+                due.append((pod, _status_due(pod)))
+            elif pod["status"]["phase"] == "Pending":
+                due.append((pod, _complaint_due(pod)))
+            else:
+                self._evict(pod)
         with ThreadPoolExecutor(8) as pool:
             reported = [pool.submit(self._report, pod, report) for pod, report in due if report]
         return [pod for pod, report in due if not report] + [each.result() for each in reported]
+
+    def _evict(self, pod: Object) -> None:
+        try:
+            self.client.delete(kinds.POD, pod["metadata"]["namespace"], pod["metadata"]["name"])
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     def _report(self, pod: Object, report: Object) -> Object:
         metadata = pod["metadata"]
@@ -114,6 +131,14 @@ class Scratch:
             return not (held or stay or any(map(self._names, shared)))
 
         wait_for(gone, "its objects to go", 180)
+
+
+def _complaint_due(pod: Object) -> Object | None:
+    """Only Ray's pods get one: scalegate reads no other, and a real node autoscaler reads them all."""
+    if is_unschedulable(pod) or "ray.io/cluster" not in pod["metadata"]["labels"]:
+        return None
+    complaint = {"reason": "Unschedulable", "message": "the scenario has no node for it"}
+    return {"conditions": [{"type": "PodScheduled", "status": "False", **complaint}]}
 
 
 def _status_due(pod: Object) -> Object | None:

@@ -1,7 +1,8 @@
 """A scenario checked against its manifests, with everything that it leaves implicit filled in."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,13 +11,35 @@ from scalegate.contract.fields import FieldError, shown
 from scalegate.contract.idle import idle_setting
 from scalegate.contract.times import format_duration
 from scalegate.errors import UserError
-from scalegate.experiment.inputs import Inputs, gather, quota_entries
+from scalegate.experiment.inputs import Inputs, gather, namespace_of, quota_entries
 from scalegate.experiment.isolation import notes_on, retimed
-from scalegate.experiment.scenario import Demand, Neighbour, Quota, Scenario, Step, read_scenario
+from scalegate.experiment.scenario import (
+    Demand,
+    Neighbour,
+    Quota,
+    ResourceQuota,
+    Scenario,
+    Step,
+    Variant,
+    read_scenario,
+)
 from scalegate.manifests.ray_objects import as_cluster
 from scalegate.manifests.reading import read_manifests
+from scalegate.model.quantity import NANO, parse_quantity
+from scalegate.policy.memory import Timers
 
 T = TypeVar("T")
+Changes = TypeVar("Changes", Step, Variant)
+
+_NEW_QUOTA = "scenario"  # the name of a ResourceQuota that the manifests lack
+_OBJECT_NAME = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
+_DIVISIBLE = r"cpu|memory|ephemeral-storage|hugepages-\w+"
+_DEVICE = r"(?!requests\.|limits\.)[a-z0-9-]+(\.[a-z0-9-]+)+/[\w.-]+"
+_ON_A_NODE = rf"pods|{_DIVISIBLE}|{_DEVICE}"
+# Any other key of a ResourceQuota holds back no pod.
+_IN_A_QUOTA = (
+    rf"(count/)?pods|(requests\.)?({_DIVISIBLE})|limits\.(cpu|memory|ephemeral-storage)|requests\.{_DEVICE}"
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +69,11 @@ def load(path: str, files: Sequence[str] = ()) -> Experiment:
 
 
 def complete(scenario: Scenario, inputs: Inputs) -> Experiment:
-    seen = _Seen(inputs)
+    seen, variants = _Seen(inputs), []
     for index, variant in enumerate(scenario.variants):
         if variant.name in [each.name for each in scenario.variants[:index]]:
             raise FieldError(f"variants[{index}].name", f"{shown(variant.name)} is taken", "choose another")
-        for path, quota in _entries(f"variants[{index}].quota", variant.quota):
-            seen.check_quota(path, quota)
+        variants.append(seen.limits(f"variants[{index}]", variant))
     steps = [seen.step(index, step) for index, step in enumerate(scenario.steps)]
     for manifest in [*inputs.others, *inputs.clusters.values()]:
         inputs.notes += [f"{manifest}: {note}" for note in notes_on(manifest.obj)]
@@ -68,7 +90,13 @@ def complete(scenario: Scenario, inputs: Inputs) -> Experiment:
             inputs.notes.append(
                 f"a step that leaves {name} idle waits {wait}; shorten timers.idleTermination"
             )
-    return Experiment(scenario.model_copy(update={"steps": steps}), inputs)
+    if (
+        any([each.nodes for each in steps] + [each.nodes for each in variants])
+        and not scenario.timers.unschedulable_after
+    ):
+        wait = format_duration(Timers().unschedulable_after)
+        inputs.notes.append(f"a step that runs out of nodes waits {wait}; shorten timers.unschedulableAfter")
+    return Experiment(scenario.model_copy(update={"steps": steps, "variants": variants}), inputs)
 
 
 def _entries(path: str, entries: Sequence[T]) -> Iterator[tuple[str, T]]:
@@ -87,6 +115,14 @@ def _choose(path: str, name: str | None, choices: Collection[str], what: str) ->
     return name
 
 
+def _check_amounts(path: str, amounts: Mapping[str, str], names: str, examples: str) -> None:
+    for name, amount in amounts.items():
+        if not re.fullmatch(names, name):
+            raise FieldError(path, f"{shown(name)} would limit no pod", f"write it like {examples}")
+        if parse_quantity(amount) % NANO and not re.fullmatch(rf"(\w+\.)?({_DIVISIBLE})", name):
+            raise FieldError(f"{path}.{name}", f"{shown(amount)} is a fraction", "write a whole number")
+
+
 class _Seen:
     """Remembers the demands and neighbours of earlier steps."""
 
@@ -97,10 +133,10 @@ class _Seen:
 
     def step(self, index: int, step: Step) -> Step:
         at = f"steps[{index}]"
-        if not (step.quota or step.neighbour or step.driver or step.demand or step.hold):
-            raise FieldError(at, "does nothing", "give it a demand, driver, quota, neighbour or hold")
-        for path, quota in _entries(f"{at}.quota", step.quota):
-            self.check_quota(path, quota)
+        if not any(value for key, value in step if key != "name"):
+            mend = "give it a demand, driver, quota, resourceQuota, nodes, neighbour or hold"
+            raise FieldError(at, "does nothing", mend)
+        step = self.limits(at, step)
         filled = {
             "name": step.name or f"Step {index + 1}",
             "neighbour": [self._neighbour(*each) for each in _entries(f"{at}.neighbour", step.neighbour)],
@@ -111,6 +147,31 @@ class _Seen:
             ],
         }
         return step.model_copy(update=filled)
+
+    def limits(self, at: str, changes: Changes) -> Changes:
+        """The changes that steps and variants have in common."""
+        for path, quota in _entries(f"{at}.quota", changes.quota):
+            self.check_quota(path, quota)
+        for path, nodes in _entries(f"{at}.nodes", changes.nodes):
+            flavors = self._inputs.named("ResourceFlavor")
+            _choose(f"{path}.flavor", nodes.flavor, flavors, "ResourceFlavor of the manifests")
+            examples = "cpu, memory, pods or nvidia.com/gpu"
+            _check_amounts(f"{path}.allocatable", nodes.allocatable or {}, _ON_A_NODE, examples)
+        quotas = [
+            self._resource_quota(*each) for each in _entries(f"{at}.resourceQuota", changes.resource_quota)
+        ]
+        return changes.model_copy(update={"resource_quota": quotas})
+
+    def _resource_quota(self, path: str, quota: ResourceQuota) -> ResourceQuota:
+        spaces = dict.fromkeys(namespace_of(each.obj) for each in self._inputs.clusters.values())
+        namespace = _choose(f"{path}.namespace", quota.namespace, spaces, "namespace of a cluster")
+        existing = self._inputs.named("ResourceQuota", namespace=namespace)
+        name = quota.name or _choose(f"{path}.name", None, existing or [_NEW_QUOTA], "ResourceQuota")
+        if not re.fullmatch(_OBJECT_NAME, name):
+            raise FieldError(f"{path}.name", f"{shown(name)} is no object's name", "write it like team-limit")
+        examples = "pods, requests.cpu, limits.memory or requests.nvidia.com/gpu"
+        _check_amounts(f"{path}.hard", quota.hard, _IN_A_QUOTA, examples)
+        return quota.model_copy(update={"namespace": namespace, "name": name})
 
     def check_quota(self, path: str, quota: Quota) -> None:
         queues = self._inputs.named("Cohort", "ClusterQueue")
@@ -160,43 +221,3 @@ class _Seen:
         neighbour = neighbour.model_copy(update={"queue": name, "flavor": flavor})
         self._neighbours[neighbour.name] = neighbour
         return neighbour
-
-
-def describe(step: Step) -> list[str]:
-    """A sentence for each change."""
-
-    def amounts(given: object) -> str:
-        pairs = given.items() if isinstance(given, dict) else ()
-        return ", ".join(
-            f"{name} {each:g}" if isinstance(each, float) else f"{name} {each}" for name, each in pairs
-        )
-
-    lines = [describe_quota(each) for each in step.quota]
-    for other in step.neighbour:
-        takes = f"asks for {other.pods} \u00d7 ({amounts(other.requests)}) of {other.queue}/{other.flavor}"
-        lines.append(f"{other.name} {takes if other.pods else 'leaves'}")
-    lines += [
-        f"a driver {'connects to' if each.connected else 'leaves'} {each.cluster}" for each in step.driver
-    ]
-    for demand in step.demand:
-        gang = f" as a {demand.placement_group} placement group" if demand.placement_group else ""
-        needs = f"needs {demand.count} \u00d7 ({amounts(demand.resources)}){gang}"
-        lines.append(f"{demand.name} on {demand.cluster} {needs if demand.count else 'ends'}")
-    return lines
-
-
-def describe_quota(quota: Quota) -> str:
-    changes = ", ".join(f"{name} {amount}" for name, amount in quota.amounts().items())
-    return f"{quota.resource} of {quota.queue}/{quota.flavor}: {changes}"
-
-
-def outline(experiment: Experiment) -> list[str]:
-    scenario = experiment.scenario
-    lines = [scenario.title, f"Clusters: {', '.join(experiment.inputs.clusters)}"]
-    for variant in scenario.variants:
-        lines.append(f"Variant {variant.name}: {'with' if variant.scalegate else 'without'} scalegate")
-        lines += [f"  {describe_quota(each)}" for each in variant.quota]
-    for number, step in enumerate(scenario.steps, 1):
-        held = [f"lasts at least {format_duration(step.hold)}"] if step.hold else []
-        lines += [f"{number}. {step.name}", *(f"  {each}" for each in [*describe(step), *held])]
-    return lines

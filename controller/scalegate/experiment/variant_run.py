@@ -6,19 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from scalegate.contract.fields import Json, dig, worker_groups
 from scalegate.errors import UserError
+from scalegate.experiment.describing import describe_quota, describe_resource_quota
 from scalegate.experiment.inputs import namespace_of, priorities, templates
 from scalegate.experiment.isolation import NEIGHBOURS, Copies, set_quota
 from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused, quota_states
 from scalegate.experiment.ray_side import RaySide
 from scalegate.experiment.result import ClusterState, GroupState, Sample
-from scalegate.experiment.scenario import Neighbour, Quota, Step
+from scalegate.experiment.scenario import Neighbour, Quota, Step, Variant
 from scalegate.experiment.scratch import BACKGROUND, JOB, Scratch
-from scalegate.experiment.timeline import Experiment, describe_quota
+from scalegate.experiment.shortages import Shortages
+from scalegate.experiment.timeline import Experiment
 from scalegate.kube import kinds
 from scalegate.kube.client import ApiError, Object
 from scalegate.manifests.reading import Manifest
 from scalegate.model.parsing import QUEUE_LABEL
-from scalegate.sandbox.reader import Reader, condition, is_true
+from scalegate.policy.memory import Timers
+from scalegate.sandbox.reader import Reader, condition, is_true, is_unschedulable
 from scalegate.sandbox.waiting import wait_for
 
 
@@ -34,6 +37,7 @@ class VariantRun:
         self._timers = timers = experiment.scenario.timers
         self._copies = Copies(self._inputs, self.variant, timers, scratch.run, index)
         self.namespaces = list(self._copies.namespaces.values())
+        self._shortages = Shortages(scratch, self._copies)
         self._rays = {
             name: RaySide(self._client, self.variant, timers.autoscaler_interval)
             for name in self._inputs.clusters
@@ -49,6 +53,7 @@ class VariantRun:
             self._scratch.create(self._copies.namespace(name))
         for manifest in self._inputs.others:
             self._create(manifest)
+        self._set_shortages(self.variant)
 
     def create_clusters(self) -> None:
         def ready(queue: Json) -> bool:
@@ -67,6 +72,9 @@ class VariantRun:
             reader = Reader(self._client, self._copies.namespaces[namespace_of(manifest.obj)])
             parts = [manifest.obj, *templates(manifest.obj)]
             if self.samples[-1].clusters[name].state != "running":
+                if any(map(is_unschedulable, reader.pods(role="head"))):
+                    notes.append(f"in variant {self.variant.name}, the head of {name} has no node")
+                    continue
                 if not (refused := reader.refused()):
                     warnings = [each.get("note") for each in reader.events() if each.get("type") == "Warning"]
                     why = (
@@ -86,6 +94,7 @@ class VariantRun:
         for quota in step.quota:
             self._set_quota(quota)
             self._read_queues()
+        self._set_shortages(step)
         for neighbour in step.neighbour:
             self._set_neighbour(neighbour)
         for driver in step.driver:
@@ -122,10 +131,13 @@ class VariantRun:
         clusters, seen = {}, set()
         doubts: list[Doubt] = []
         every_workload: list[Object] = []
-        for original, namespace in self._copies.namespaces.items():
-            if original == NEIGHBOURS and not self._jobs_made:
-                continue
-            pods = self._scratch.play_kubelet(self._client.list(kinds.POD, namespace))
+        used = {
+            key: each for key, each in self._copies.namespaces.items() if key != NEIGHBOURS or self._jobs_made
+        }
+        listed = [pod for each in used.values() for pod in self._client.list(kinds.POD, each)]
+        every_pod = self._shortages.play_nodes(listed)
+        for original, namespace in used.items():
+            pods = [pod for pod in every_pod if pod["metadata"]["namespace"] == namespace]
             workloads = Reader(self._client, namespace).workloads()
             every_workload += workloads
             seen |= {(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods}
@@ -196,8 +208,11 @@ class VariantRun:
             yield Doubt(OWED, "Ray to remove drained workers")
         if state.waiting or any(each.allow is not None or each.queued for each in state.groups.values()):
             yield Doubt(CONTENDED, "things to settle")
-        if state.waiting and self.variant.allocate_timeout and any(g.queued for g in state.groups.values()):
-            yield Doubt(self.variant.allocate_timeout + CONTENDED, "Ray to give up on the queued pods")
+        held = any(each.queued or each.unschedulable for each in state.groups.values())
+        if state.waiting and self.variant.allocate_timeout and held:
+            yield Doubt(self.variant.allocate_timeout + CONTENDED, "Ray to give up on the waiting pods")
+        if self.variant.scalegate:
+            yield from look.stock_out(self._timers.unschedulable_after or Timers().unschedulable_after)
         if playing:
             yield from look.idle_workers(ray.idle_groups())
         if playing and not ray.demand and not ray.driver:
@@ -225,6 +240,17 @@ class VariantRun:
             )
         except ApiError as error:
             raise UserError(f"cannot set {describe_quota(quota)}: {self._plain(error)}") from None
+
+    def _set_shortages(self, changes: Step | Variant) -> None:
+        for quota in changes.resource_quota:
+            try:
+                self._shortages.set_resource_quota(quota)
+            except ApiError as error:
+                raise UserError(
+                    f"cannot set {describe_resource_quota(quota)}: {self._plain(error)}"
+                ) from None
+        for nodes in changes.nodes:
+            self._shortages.set_nodes(nodes)
 
     def _set_neighbour(self, neighbour: Neighbour) -> None:
         jobs = self._neighbours.setdefault(neighbour.name, [])

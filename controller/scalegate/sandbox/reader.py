@@ -34,6 +34,12 @@ def is_starting(pod: Json) -> bool:
     return bool(pod["spec"].get("nodeName")) and pod["status"]["phase"] == "Pending"
 
 
+def is_enforced(resource_quota: Json) -> bool:
+    """The API server goes by the status, which follows the spec a moment later."""
+    hard, status = dig(resource_quota, "spec", "hard"), resource_quota.get("status") or {}
+    return bool(hard and status.get("hard") == hard and status.get("used", {}).keys() == hard.keys())
+
+
 def _state(pod: Json) -> str:
     if is_gated(pod):
         return "gated"

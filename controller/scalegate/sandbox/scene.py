@@ -17,7 +17,7 @@ from scalegate.kube.kinds import Kind
 from scalegate.sandbox import builders, names, waiting
 from scalegate.sandbox.builders import Amounts, Group
 from scalegate.sandbox.pools import SizedPools
-from scalegate.sandbox.reader import Reader, is_gated, is_true
+from scalegate.sandbox.reader import Reader, is_enforced, is_gated, is_true
 from scalegate.sandbox.shrinking import shrunk, shrunk_cpu
 
 T = TypeVar("T")
@@ -170,13 +170,10 @@ class Scene(Reader):
     def resource_quota(self, hard: Mapping[str, builders.Amount], name: str = "limit", **spec: Any) -> None:
         """Creates or changes a ResourceQuota, and returns once the API server enforces it."""
         spec = {"hard": builders.by_resource(hard), **spec}
-        stored = self.apply(builders.manifest(kinds.RESOURCE_QUOTA, name, spec))["spec"]["hard"]
-
-        def counted() -> bool:
-            status = dig(self.get(kinds.RESOURCE_QUOTA, name), "status") or {}
-            return bool(status.get("hard") == stored and status.get("used", {}).keys() == stored.keys())
-
-        self.wait_for(counted, f"ResourceQuota {name} to be counted")
+        self.apply(builders.manifest(kinds.RESOURCE_QUOTA, name, spec))
+        self.wait_for(
+            lambda: is_enforced(self.get(kinds.RESOURCE_QUOTA, name) or {}), f"ResourceQuota {name}"
+        )
 
     def finish_starting(self, group: str | None = None, cluster: str | None = None) -> None:
         """Lets the workers start that `Group(pods=names.PENDING)` holds now. Later ones are held again."""

@@ -10,11 +10,9 @@ from scalegate.contract import names
 from scalegate.contract.fields import runs_extension
 from scalegate.experiment.inputs import CLUSTER_WIDE, gather, quota_entries, templates
 from scalegate.experiment.isolation import SCHEDULER, Copies, notes_on
+from scalegate.experiment.label import EXPERIMENT_LABEL, outside_experiments
 from scalegate.experiment.scenario import Neighbour, Timers, Variant
-from scalegate.kube.kinds import RAY_CLUSTER
 from scalegate.manifests.reading import Manifest, Source, read_manifests
-from scalegate.operator.settings import EXPERIMENT_LABEL, Settings
-from scalegate.operator.watches import selector_for
 from scalegate.sandbox.builders import merged
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -149,4 +147,16 @@ def test_a_neighbour_matches_only_its_flavor_even_where_flavors_have_no_labels()
     ],
 )
 def test_a_controller_sees_an_experiment_only_if_it_asks_for_it(given, want):
-    assert selector_for(RAY_CLUSTER, Settings(selector=given)) == want
+    assert outside_experiments(given) == want
+
+
+def test_a_resource_quotas_scope_follows_the_copy_of_its_priority_class():
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}
+    spec = {"hard": {"pods": 1}, "scopeSelector": {"matchExpressions": [scope]}}
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": spec}
+    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}}
+    _, made = copies_of([*objects(), quota, high])
+    ((scope,),) = [
+        each["spec"]["scopeSelector"]["matchExpressions"] for each in of_kind(made, "ResourceQuota")
+    ]
+    assert scope["values"] == [each["metadata"]["name"] for each in of_kind(made, "PriorityClass")]

@@ -93,7 +93,7 @@ def test_the_json_keeps_its_names():
         "unusedWhileWaitingSeconds": 12,
     }
     group = variant["outcomes"][0]["clusters"]["ray"]["groups"]["ray"]
-    assert group == {"wanted": 0, "running": 2, "queued": 0, "allow": 2}
+    assert group == {"wanted": 0, "running": 2, "queued": 0, "unschedulable": 0, "allow": 2, "reason": None}
     assert Result.model_validate(stored) == result()
 
 
@@ -158,3 +158,13 @@ def test_what_a_cluster_of_one_two_host_replica_is_owed(pods, workloads, scalega
     group = {"groupName": "a", "replicas": 1, "numOfHosts": 2}
     look = Look({"metadata": {"uid": "u"}, "spec": {"workerGroupSpecs": [group]}}, pods, workloads)
     assert [each.what for each in look.owed(scalegate)] == want
+
+
+def test_a_result_from_before_stock_outs_opens_and_a_stock_out_is_drawn():
+    text = result().to_json()
+    older = re.sub(r'\s*"unschedulable": 0,|,\s*"reason": null', "", text)
+    assert "unschedulable" not in older
+    assert Result.model_validate_json(older) == result()
+    assert "with no node" not in render(result())
+    stuck = Result.model_validate_json(text.replace('"unschedulable": 0', '"unschedulable": 2'))
+    assert "admitted, with no node" in render(stuck)

@@ -10,12 +10,14 @@ from typer.testing import CliRunner
 
 from scalegate.cli.main import build_app
 from scalegate.errors import UserError
-from scalegate.experiment.timeline import load, outline
+from scalegate.experiment.describing import outline
+from scalegate.experiment.timeline import load
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 ONE = EXAMPLES / "reserved-to-spot/manifests"
 TWO = EXAMPLES / "two-teams/manifests"
 CPU = {"queue": "research", "flavor": "reserved", "resource": "cpu"}
+NODES = {"flavor": "reserved", "count": 2}
 TAKES = {"flavor": "reserved", "requests": {"cpu": 4}}
 
 
@@ -81,6 +83,34 @@ MISTAKES = {
         scenario({"neighbour": TAKES}, {"neighbour": {"flavor": "spot"}}),
         "steps[1].neighbour.flavor: differs from an earlier step",
     ),
+    "nodes of no flavor": (
+        scenario({"nodes": {"flavor": "gold", "count": 1}}),
+        "steps[0].nodes.flavor: 'gold' is no ResourceFlavor of the manifests; choose from",
+    ),
+    "fewer than no nodes": (scenario({"nodes": NODES | {"count": -1}}), "nodes.count: -1 is not valid"),
+    "a bare count of nodes": (scenario({"nodes": 2}), "steps[0].nodes: reads as 2, which is not a mapping"),
+    "a typo in nodes": (scenario({"nodes": NODES | {"alocatable": {}}}), "is no field; write allocatable"),
+    "Ray's resource on a node": (
+        scenario(variants=[{"name": "a", "nodes": NODES | {"allocatable": {"GPU": 1}}}]),
+        "variants[0].nodes.allocatable: 'GPU' would limit no pod; write it like",
+    ),
+    "a quota without limits": (scenario({"resourceQuota": {"hard": {}}}), "resourceQuota.hard: is empty"),
+    "limits without hard": (scenario({"resourceQuota": {"pods": 2}}), "resourceQuota.pods: is no field"),
+    "a device without requests": (
+        scenario({"resourceQuota": {"hard": {"nvidia.com/gpu": 2}}}),
+        "steps[0].resourceQuota.hard: 'nvidia.com/gpu' would limit no pod",
+    ),
+    "a device's limit": (scenario({"resourceQuota": {"hard": {"limits.nvidia.com/gpu": 2}}}), "limit no pod"),
+    "half a pod": (scenario({"resourceQuota": {"hard": {"pods": 1.5}}}), "hard.pods: '1.5' is a fraction"),
+    "a quota elsewhere": (
+        scenario({"resourceQuota": {"namespace": "x", "hard": {"pods": 2}}}),
+        "resourceQuota.namespace: 'x' is no namespace of a cluster; choose from research",
+    ),
+    "a quota's name": (scenario({"resourceQuota": {"name": "A/b", "hard": {"pods": 2}}}), "no object's name"),
+    "no wait for nodes": (
+        scenario(timers={"unschedulableAfter": 0}),
+        "unschedulableAfter: 0 is out of range",
+    ),
     "timers that clash": (
         scenario(manifests=str(EXAMPLES / "idle-notebook/manifests"), timers={"idleTermination": 5}),
         "timers: they turn idle termination off in notebook",
@@ -132,6 +162,38 @@ def test_a_mistake_in_a_manifest_is_found_before_the_run(read, tmp_path, old, ne
     with pytest.raises(UserError) as raised:
         read(scenario(), [str(tmp_path / "m.yaml")])
     assert words in str(raised.value)
+
+
+def test_nodes_and_resource_quotas_are_filled_in_and_told(read, tmp_path):
+    sized = NODES | {"allocatable": {"cpu": "7500m", "nvidia.com/gpu": 1}}
+    limit = {"resourceQuota": {"hard": {"requests.cpu": 0.5, "requests.nvidia.com/gpu": 2}}}
+    given = scenario(
+        {"nodes": sized}, limit, {"nodes": NODES | {"count": 0}}, variants=[{"name": "a", "nodes": NODES}]
+    )
+    experiment = read(given)
+    assert [line.strip() for line in outline(experiment) if line.startswith(" ")] == [
+        "nodes of reserved: 2 \u00d7 (one pod)",
+        "nodes of reserved: 2 \u00d7 (cpu 7500m, nvidia.com/gpu 1)",
+        "ResourceQuota research/scenario: requests.cpu 0.5, requests.nvidia.com/gpu 2",
+        "nodes of reserved: none",
+    ]
+    assert experiment.inputs.notes == [
+        "a step that runs out of nodes waits 2m; shorten timers.unschedulableAfter"
+    ]
+
+    own = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team", "namespace": "research"}}
+    (tmp_path / "quota.json").write_text(json.dumps(own))
+    (step,) = read(scenario(limit), [str(ONE), str(tmp_path / "quota.json")]).scenario.steps
+    assert step.resource_quota[0].name == "team"
+
+
+def test_settings_on_a_namespace_are_not_dropped_in_silence(read, tmp_path):
+    metadata = {"name": "research", "annotations": {"scalegate.dev/causes": "QuotaExceeded"}}
+    (tmp_path / "n.json").write_text(
+        json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    )
+    (note,) = read(scenario(), [str(ONE), str(tmp_path / "n.json")]).inputs.notes
+    assert "Namespace research: its scalegate.dev/ settings are left out" in note
 
 
 def test_a_job_on_an_existing_cluster_is_left_out(read, tmp_path):

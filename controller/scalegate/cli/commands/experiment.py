@@ -43,7 +43,7 @@ def command(
 
     -f takes the place of the scenario's own manifests.
     """
-    from scalegate.experiment import summary, timeline
+    from scalegate.experiment import describing, summary, timeline
     from scalegate.experiment.report import render
 
     if sandbox and context:
@@ -54,7 +54,7 @@ def command(
     for note in experiment.inputs.notes:
         tell(f"note: {note}")
     if check:
-        say("\n".join(map(plain, timeline.outline(experiment))))
+        say("\n".join(map(plain, describing.outline(experiment))))
         return
     if importlib.util.find_spec("ray") is None:
         raise UserError(

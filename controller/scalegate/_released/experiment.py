@@ -1,0 +1,3 @@
+"""The earlier names of `scalegate.experiment`."""
+
+MODULES = {"experiment.timeline": ["experiment.describing"]}
