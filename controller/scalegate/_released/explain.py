@@ -1,7 +1,7 @@
 MODULES = {
     "explain.accounts": ["explain.why.accounts", "_released.explain_adapters"],
     "explain.baseline": ["explain.plan.baseline"],
-    "explain.charts": ["explain.charts.svg"],
+    "explain.charts": ["charts.svg"],
     "explain.check_cluster": ["_released.doctor_adapters", "policy.problems.autoscaler"],
     "explain.check_installation": ["explain.doctor.installation"],
     "explain.check_queues": ["_released.doctor_adapters"],

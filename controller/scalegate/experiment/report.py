@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib import resources
 
+from scalegate.charts.svg import Chart, Series, colour, stylesheet
 from scalegate.contract.times import format_duration
 from scalegate.experiment import summary
 from scalegate.experiment.measures import telling_slots
 from scalegate.experiment.result import ClusterState, Result, Slot, VariantRecord
-from scalegate.explain.charts.svg import Chart, Series, colour, stylesheet
 
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400)
 _TERMS = {

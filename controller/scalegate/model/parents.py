@@ -31,14 +31,18 @@ def parse_parent(kind: str, obj: Json) -> Parent:
     )
 
 
-def _stand_in(kind: str, parent: Json) -> Cluster:
+def future_cluster(kind: str, parent: Json) -> Json:
     """KubeRay copies a parent's labels and annotations to its cluster."""
     metadata, uid = parent["metadata"], uid_of(parent)
-    owner = {"kind": kind, "name": metadata["name"], "uid": uid, "controller": True}
+    owner = {"kind": kind, "name": metadata.get("name", ""), "uid": uid, "controller": True}
     metadata = {**metadata, "uid": stand_in_uid(uid), "ownerReferences": [owner]}
-    spec = dig(parent, "spec", _SPEC_KEY[kind]) or {}
-    cluster = parse_cluster(
-        {"kind": "RayCluster", "metadata": metadata, "spec": spec}, {**parent, "kind": kind}
-    )
-    suspended = cluster.suspended or dig(parent, "spec", "suspend") is True
-    return replace(cluster, exists=False, suspended=suspended, gates={})
+    return {"kind": "RayCluster", "metadata": metadata, "spec": dig(parent, "spec", _SPEC_KEY[kind]) or {}}
+
+
+def as_stand_in(future: Cluster, parent: Json) -> Cluster:
+    suspended = future.suspended or dig(parent, "spec", "suspend") is True
+    return replace(future, exists=False, suspended=suspended, gates={})
+
+
+def _stand_in(kind: str, parent: Json) -> Cluster:
+    return as_stand_in(parse_cluster(future_cluster(kind, parent), {**parent, "kind": kind}), parent)

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from scalegate.charts.svg import ticks
 from scalegate.experiment import summary
 from scalegate.experiment.measures import measure, time_to_capacity
 from scalegate.experiment.observing import Doubt, Look, Settling
@@ -20,7 +21,6 @@ from scalegate.experiment.result import (
     StepRecord,
     VariantRecord,
 )
-from scalegate.explain.charts.svg import ticks
 
 
 def sample(at, waiting=0, reserved=0, spot=0, name="ray", nominal=4):

@@ -9,8 +9,9 @@ from scalegate.contract.fields import FieldError, Json, annotations, dig, shown,
 from scalegate.errors import UserError
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.wording import listed
-from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster
+from scalegate.manifests.ray_objects import CLUSTER_SPEC
 from scalegate.model.clusters import Cluster, Mode, parse_cluster
+from scalegate.model.parents import as_stand_in, future_cluster
 from scalegate.model.parsing import DEFAULT_QUEUE, ELASTIC_ANNOTATION, QUEUE_LABEL, Meta, parse, uid_of
 from scalegate.model.view import View
 from scalegate.policy.defaults import handover
@@ -96,9 +97,7 @@ def _subject(snapshot: Snapshot, top: Entry, raw: Json, child: Entry | None) -> 
     defaulted = not meta.given_uid and snapshot.get("LocalQueue", top.namespace, DEFAULT_QUEUE)
     local_queue = meta.label(QUEUE_LABEL) or (DEFAULT_QUEUE if defaulted else "")
     cluster = replace(cluster, local_queue=local_queue, elastic=meta.annotation(ELASTIC_ANNOTATION) == "true")
-    if child is None:  # as the controller has it
-        suspended = cluster.suspended or dig(top.obj, "spec", "suspend") is True
-        cluster = replace(cluster, exists=False, suspended=suspended, gates={})
+    cluster = cluster if child else as_stand_in(cluster, top.obj)
     return Subject(
         entry=top, meta=meta, raw=raw, cluster=cluster, exists=child is not None, local_queue=local_queue
     )
@@ -120,12 +119,10 @@ def _check_groups(cluster: Cluster) -> None:
 
 
 def _future_cluster(parent: Entry) -> Json:
-    status = parent.obj.get("status")
+    """Under the name that KubeRay has chosen for it, if it has."""
+    status, raw = parent.obj.get("status"), future_cluster(parent.kind, parent.obj)
     name = dig(status, "rayClusterName") or dig(status, "activeServiceStatus", "rayClusterName")
-    owner = {"kind": parent.kind, "name": parent.name, "uid": uid_of(parent.obj), "controller": True}
-    metadata = {"name": name or parent.name, "uid": f"{owner['uid']}/cluster", "ownerReferences": [owner]}
-    spec = as_cluster(parent.obj)["spec"] or {}
-    return {"kind": "RayCluster", "metadata": {**parent.obj["metadata"], **metadata}, "spec": spec}
+    return {**raw, "metadata": raw["metadata"] | {"name": name or parent.name}}
 
 
 def pick(snapshot: Snapshot, subjects: Sequence[Subject], name: str | None, namespace: str | None) -> Subject:

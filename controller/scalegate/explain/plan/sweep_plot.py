@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scalegate.explain.charts.svg import (
+from scalegate.charts.svg import (
     LEFT,
     WIDTH,
     Chart,

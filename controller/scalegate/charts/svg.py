@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from importlib import resources
 
-from scalegate.explain.wording import plain
+from scalegate.model.wording import plain
 
 WIDTH = 520
 LEFT = 44
