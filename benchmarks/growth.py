@@ -1,12 +1,16 @@
-"""How the CPU of one decision grows with its size, in the shapes that cost most. It needs no server."""
+"""How the CPU of one decision or plan grows with its size, in the dearest shapes. It needs no server."""
 
 import gc
 import time
 
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
+from scalegate.explain.inputs.subjects import subjects_in
+from scalegate.explain.plan.planner import make_plan
 from scalegate.policy.decide import decide
 from scalegate.policy.memory import Memory, Timers
 from scalegate.policy.scope import whole_view
-from tests.support import objects
+from scalegate.sandbox.builders import Group, merged
+from tests.support import explain, objects
 from tests.support.objects import T0, cluster, group, pod_workloads, slices, view_of, workload
 
 SIZE = 1000
@@ -52,6 +56,43 @@ def _decision(made):
     return decide_all
 
 
+def _plan(made, request, want):
+    snapshot = Snapshot(live=False)
+    for each in made:
+        namespaced = each["kind"] in ("RayCluster", "LocalQueue")
+        snapshot.add(Entry(merged(each, {"metadata": {"namespace": "team" if namespaced else None}})))
+    subjects = subjects_in(snapshot)
+
+    def plan():
+        answer = make_plan(snapshot, subjects, subjects[0], {subjects[0].cluster.uid: request}, (), T0)
+        assert [each.final for each in answer.groups] == want, answer.to_json()
+
+    return plan
+
+
+def _queue(**cpus):
+    return explain.queue({pool: {"cpu": count, "memory": "1Pi"} for pool, count in cpus.items()})
+
+
+def _manifest(name, mode="elastic", **reserved):
+    groups = Group("reserved", priority=9, max=10**6, **reserved), Group("spot", max=10**6)
+    return explain.ray(*groups, name=name, mode=mode, enabled=False)
+
+
+def _plan_among_clusters(size):
+    """A third of the neighbours run, a third are new, and a third are new and in pod mode."""
+    made = [*_queue(system=2 * size, reserved=size + 1, spot=9), _manifest("asks")]
+    for number in range(1, size):
+        neighbour = _manifest(f"ray-{number}", "pod" if number % 3 == 2 else "elastic", replicas=1)
+        made.append(neighbour if number % 3 else explain.stored(neighbour))
+    return _plan(made, {"reserved": 5}, [2, 3])
+
+
+def _plan_of_pods(size):
+    made = [*_queue(reserved=5 * size, spot=10 * size), _manifest("asks", "pod")]
+    return _plan(made, {"reserved": 10 * size}, [5 * size, 5 * size])
+
+
 LOWER = {"reclaimWithinCohort": "LowerPriority", "borrowWithinCohort": {"policy": "LowerPriority"}}
 # Each makes the work of a given size, and returns what is to be timed.
 SHAPES = {
@@ -59,6 +100,8 @@ SHAPES = {
     "reclaim_by_priority": lambda size: _decision(_cohort(size, LOWER, lambda number: number * 7 % size)),
     "newer_equal": lambda size: _decision(_one_queue(size)),
     "pods": lambda size: _decision(_pods(size)),
+    "plan_clusters": _plan_among_clusters,
+    "plan_pods": _plan_of_pods,
 }
 
 

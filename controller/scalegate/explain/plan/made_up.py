@@ -17,7 +17,7 @@ from scalegate.quota.pod_sets import as_pod, head_shape, pod_sets
 
 MOST_PODS = 10_000  # in pod mode, where each is weighed singly
 
-_PREFIX = "planned/"  # no real UID starts so
+_PREFIX = "planned/"  # no real name starts so
 
 
 class WorkloadMaker:
@@ -89,7 +89,7 @@ class WorkloadMaker:
 
 
 def is_made_up(workload: Workload) -> bool:
-    return workload.uid.startswith(_PREFIX)
+    return workload.name.startswith(_PREFIX)
 
 
 def made_up_pod(cluster: Cluster, group: str, uid: str) -> Pod:

@@ -36,7 +36,8 @@ def set_up_of(trial: Trial, subject: Subject) -> SetUp:
     found.notes += [f"{each}." for each in settings.problems]
     if cluster.ignored:
         found.no_fallback = f"Nothing is gated or falls back until {names.IGNORE} is removed."
-    held = trial.held(subject) | {"": any(each.reserved_in for each in trial.member(subject).workloads())}
+    member = trial.member(subject)
+    held = trial.held(subject) | {"": any(each.reserved_in for each in member.workloads())}
     for problem in (each for each in problems if each.code not in _LEFT_TO_THE_PLAN):
         if problem.code == "extension-missing":
             found.lacks_extension = True
@@ -44,13 +45,15 @@ def set_up_of(trial: Trial, subject: Subject) -> SetUp:
             found.no_fallback = found.no_fallback or f"{problem}."
         # A warning may be wrong, as pods that Kueue has admitted in spite of it show.
         elif problem.stops_pods or (problem.blocks in _STOPPING and not held[problem.group]):
-            _block(found, problem, subject, held)
+            _block(found, problem, subject, held, has_pods=bool(member.pods))
     return found
 
 
-def _block(found: SetUp, problem: Problem, subject: Subject, held: Replicas) -> None:
+def _block(found: SetUp, problem: Problem, subject: Subject, held: Replicas, has_pods: bool) -> None:
     found.notes.append(f"{problem}.")
-    if problem.blocks is Blocks.CLUSTER:
+    if problem.blocks is Blocks.CLUSTER and has_pods:  # those go on, and no other starts
+        found.stuck_at = dict(held)
+    elif problem.blocks is Blocks.CLUSTER:
         found.may_start = False
     elif problem.blocks is Blocks.AUTOSCALING:
         found.stuck_at = subject.replicas | found.stuck_at

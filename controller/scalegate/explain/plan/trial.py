@@ -90,6 +90,7 @@ class Trial:
         return self.decide(preempt=True)[subject.cluster.uid]
 
     def submit(self, subject: Subject, replicas: Mapping[str, int]) -> None:
+        places = _places_in_queue(self.member(subject))
         self.shrink(subject, replicas)
         member = self.member(subject)
         groups = tuple(replace(each, replicas=replicas[each.name]) for each in subject.cluster.groups)
@@ -106,10 +107,10 @@ class Trial:
         self.view.put("RayCluster", cluster.uid, cluster)
         self._clusters[cluster.uid] = subject
         if whole:
-            self._put(self._maker.slice(subject, member, replicas))
+            self._put(self._maker.slice(subject, member, replicas), places.get(""))
         for group, workload in () if whole else self._maker.one_for_each_pod(subject, member, replicas):
             self.view.put("Pod", workload.owner_uid, made_up_pod(cluster, group, workload.owner_uid))
-            self._put(workload)
+            self._put(workload, places.get(group))
 
     def submit_job(self, local_queue: Key, pod_set: PodSet, priority: int, owner: Key = ("", "")) -> None:
         """For a neighbour that is not Ray's. `owner` is its kind and name."""
@@ -213,6 +214,17 @@ class Trial:
                 reserved = {slot: max(0, amount) for slot, amount in moved.items()}
                 self.view.put("ClusterQueue", queue.name, replace(queue, reserved=reserved))
 
-    def _put(self, workload: Workload) -> None:
+    def _put(self, workload: Workload, places: list[Workload] | None = None) -> None:
+        if places and (old := places.pop()):
+            workload = replace(workload, uid=old.uid, created=old.created, sent_back=old.sent_back)
         self.view.put("Workload", workload.uid, workload)
         self._submitted[workload.uid] = workload
+
+
+def _places_in_queue(member: Member) -> dict[str, list[Workload]]:
+    """What waits already keeps its turn. By group, the first in line last; a slice is under the head's."""
+    by_group = {"": [member.pending]} if member.pending else member.by_group
+    return {
+        group: sorted((w for w in workloads if w.pending), key=lambda w: (w.queued, w.uid), reverse=True)
+        for group, workloads in by_group.items()
+    }
