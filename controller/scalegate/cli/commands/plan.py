@@ -68,7 +68,7 @@ def command(
     from scalegate.explain.inputs.subjects import pick, subjects_in
     from scalegate.explain.plan.planner import make_plan
     from scalegate.explain.plan.quota_changes import parse_setting, parse_sweep
-    from scalegate.explain.plan.requests import parse_requests, queues_of, spoils_plan
+    from scalegate.explain.plan.requests import parse_requests, queues_of, require_readable
 
     _check_sweep(sweep or [], plot)
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
@@ -76,9 +76,7 @@ def command(
     _check_rights(snapshot)
     subjects, view = subjects_in(snapshot), snapshot.view()
     target = pick(snapshot, subjects, name, source.namespace)
-    for entry, error in snapshot.bad:
-        if spoils_plan(entry, view, target):
-            raise entry.error(error)
+    require_readable(snapshot, view, target)
     warn_of(snapshot.bad)
     for entry, doubt in snapshot.doubtful:
         out.tell(f"warning: {entry}: {doubt}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from scalegate.contract.fields import MAX_INT32, dig, shown
 from scalegate.errors import UserError
-from scalegate.explain.inputs.snapshot import Entry
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.plan.answer import Replicas
 from scalegate.explain.wording import listed
@@ -42,6 +42,12 @@ def queues_of(view: View, subject: Subject) -> set[str]:
     local = {subject.local_queue} if subject.local_queue else subject.pod_queues
     behind = (view.queue_behind((subject.cluster.namespace, name)) for name in local)
     return {queue.name for queue in behind if queue}
+
+
+def require_readable(snapshot: Snapshot, view: View, subject: Subject) -> None:
+    for entry, error in snapshot.bad:
+        if spoils_plan(entry, view, subject):
+            raise entry.error(error)
 
 
 def spoils_plan(entry: Entry, view: View, subject: Subject) -> bool:

@@ -1,0 +1,78 @@
+"""The supported Python API. Every other module is private, and may change in any release.
+
+`status`, `why` and `plan` read files, and return what the commands print with `-o json`.
+"""
+
+import os
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from scalegate.contract.fields import FieldError
+from scalegate.errors import UserError
+from scalegate.explain.inputs.snapshot import Snapshot, from_files
+from scalegate.explain.inputs.subjects import pick, subjects_in
+from scalegate.explain.plan.planner import make_plan
+from scalegate.explain.plan.quota_changes import parse_setting
+from scalegate.explain.plan.requests import parse_requests, queues_of, require_readable
+from scalegate.explain.status.report import statuses
+from scalegate.explain.why.explainer import Explainer
+from scalegate.manifests.enabling.objects import disable, enable
+from scalegate.manifests.kueue_config import read_kueue_config
+from scalegate.manifests.shipping.bundle import config_map
+
+__all__ = ["FieldError", "UserError", "config_map", "disable", "enable", "plan", "status", "why"]
+
+_File = str | os.PathLike[str]
+_Files = _File | Iterable[_File]
+
+
+def status(files: _Files, *, namespace: str | None = None) -> dict[str, Any]:
+    snapshot = _read(files, namespace, None)
+    subjects = [s for s in subjects_in(snapshot) if namespace in (None, s.entry.namespace) and not s.finished]
+    found = statuses(snapshot, subjects, time.time())
+    _warn_of_bad(snapshot)
+    return {"items": [each.to_json() for each in found]}
+
+
+def why(
+    files: _Files, name: str | None = None, *, namespace: str | None = None, kueue_config: _File | None = None
+) -> dict[str, Any]:
+    snapshot = _read(files, namespace, kueue_config)
+    subject = pick(snapshot, subjects_in(snapshot), name, namespace)
+    _warn_of_bad(snapshot)
+    return Explainer(snapshot, subject, time.time()).explain().to_json()
+
+
+def plan(
+    files: _Files,
+    name: str | None = None,
+    *,
+    replicas: Mapping[str, int | str] | None = None,
+    quotas: Mapping[str, int | str] | None = None,
+    namespace: str | None = None,
+    kueue_config: _File | None = None,
+) -> dict[str, Any]:
+    """`replicas` and `quotas` hold what `--replicas` and `--set` take, as in {"reserved/cpu": "+8"}."""
+    snapshot = _read(files, namespace, kueue_config)
+    subjects, view = subjects_in(snapshot), snapshot.view()
+    target = pick(snapshot, subjects, name, namespace)
+    require_readable(snapshot, view, target)
+    _warn_of_bad(snapshot)
+    requests = parse_requests([f"{key}={n}" for key, n in (replicas or {}).items()], subjects, target)
+    ours = queues_of(view, target)
+    settings = [parse_setting(view, ours, f"{key}={amount}") for key, amount in (quotas or {}).items()]
+    return make_plan(snapshot, subjects, target, requests, settings, time.time()).to_json()
+
+
+def _read(files: _Files, namespace: str | None, kueue_config: _File | None) -> Snapshot:
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    config = read_kueue_config(Path(kueue_config)) if kueue_config else None
+    return from_files([os.fspath(each) for each in paths], namespace, config)
+
+
+def _warn_of_bad(snapshot: Snapshot) -> None:
+    for entry, error in snapshot.bad:
+        warnings.warn(f"left out {entry}: {error}", stacklevel=3)
