@@ -138,6 +138,10 @@ def test_pods_without_nodes_a_preemption_and_an_invalid_spec_are_told(scene):
     here = place(scene)
     scene.start(scene.ray_cluster(Group("reserved", replicas=1), name="low"))
     scene.start(scene.ray_cluster(Group("reserved"), name="high", priority_class=scene.priority_class(9)))
+    scene.resource_quota({"pods": 4})
+    capped = data("plan", "low", "--replicas=reserved=3", *here)["groups"]["reserved"]
+    assert (capped["admitted"], capped["reason"]) == (2, "ResourceQuotaExceeded")
+    scene.resource_quota({"pods": 20})
     scene.apply(scene.ray_cluster(Group("reserved", spec={"suspend": True}), name="bad", mode=None))
 
     scene.scale({"reserved": 2}, cluster="low")

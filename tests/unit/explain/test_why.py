@@ -14,7 +14,7 @@ from scalegate.contract.times import format_time, parse_time
 from scalegate.kube import kinds
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import Group
-from tests.support.explain import data, holder, queue, ray, run, stored, workers
+from tests.support.explain import GPU, data, holder, queue, ray, run, stored, workers
 
 NOW = parse_time("2026-01-01T01:00:00Z")
 
@@ -97,6 +97,10 @@ SAYINGS = {
     "stale": ([*queue(), *running(retry_in=-60)], "Its retry is overdue"),
     "no queues": (running(), "The input has no ClusterQueues"),
     "not started": ([*queue(), ray(kind=kinds.RAY_JOB)], "It has not started."),
+    "no quota for a resource": (
+        [*queue(), ray(Group("spot", size={"cpu": 1, GPU: 1}))],
+        f"no quota for {GPU}",
+    ),
     "idle is off": (running(), f"Idle termination is off: {names.IDLE_SECONDS} is not set."),
     "a bad threshold": (running(marks={names.IDLE_SECONDS: "soon"}), "'soon' is not a number of seconds"),
     "busy": (idle(busy="actor `[b]a\x07`"), r"It is not idle: actor `[b]a\x07`. It is deleted after 10m"),

@@ -187,7 +187,7 @@ CASES = {
     ),
     "pods without quota": (
         [ray(3), slices(None, {"a": 3, "b": 0}), pods("a", running=2, gated=1), URGENT],
-        ["Kueue charges no quota for 2 of its running workers"],
+        ["Kueue charges no quota for 2 of its running workers", "it is short of 3 cpu"],
         [],
     ),
     "a RayJob above the quota": (

@@ -7,6 +7,7 @@ from scalegate.contract import names
 from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.plan.answer import Replicas
 from scalegate.explain.plan.trial import Trial
+from scalegate.explain.status.conditions import stopping_problems
 from scalegate.model.problem import Blocks, Problem
 from scalegate.policy.assessment import ONE_LOOK
 from scalegate.policy.gate_settings import gate_settings
@@ -14,7 +15,6 @@ from scalegate.policy.problems import problems_of
 
 # These are about the spec as it is written. The plan works them out for the request.
 _LEFT_TO_THE_PLAN = ("exceeds-quota", "wrong-flavor")
-_STOPPING = (Blocks.CLUSTER, Blocks.GROUP, Blocks.AUTOSCALING)
 
 
 @dataclass(slots=True)
@@ -36,16 +36,15 @@ def set_up_of(trial: Trial, subject: Subject) -> SetUp:
     found.notes += [f"{each}." for each in settings.problems]
     if cluster.ignored:
         found.no_fallback = f"Nothing is gated or falls back until {names.IGNORE} is removed."
-    member = trial.member(subject)
-    held = trial.held(subject) | {"": any(each.reserved_in for each in member.workloads())}
-    for problem in (each for each in problems if each.code not in _LEFT_TO_THE_PLAN):
+    assessed, held = replace(trial.assessed(subject), problems=problems), trial.held(subject)
+    for problem in stopping_problems(assessed):
+        if problem.code not in _LEFT_TO_THE_PLAN:
+            _block(found, problem, subject, held, has_pods=bool(assessed.member.pods))
+    for problem in problems:
         if problem.code == "extension-missing":
             found.lacks_extension = True
         elif problem.blocks is Blocks.FALLBACK:
             found.no_fallback = found.no_fallback or f"{problem}."
-        # A warning may be wrong, as pods that Kueue has admitted in spite of it show.
-        elif problem.stops_pods or (problem.blocks in _STOPPING and not held[problem.group]):
-            _block(found, problem, subject, held, has_pods=bool(member.pods))
     return found
 
 

@@ -16,6 +16,7 @@ from scalegate.model.parsing import Key
 from scalegate.model.quantity import summed
 from scalegate.model.queues import Usage
 from scalegate.model.workloads import Holding, PodSet, Workload
+from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.scope import Member
 from scalegate.policy.waiting import WaitingWorkload
 from scalegate.quota.assign import Request
@@ -63,9 +64,11 @@ class Trial:
     def member(self, subject: Subject) -> Member:
         return Member.of(self.view, self.view.clusters.get(subject.cluster.uid) or subject.cluster)
 
+    def assessed(self, subject: Subject) -> ClusterAssessment:
+        return look_at(self.view, [subject.cluster.uid], self._now).clusters[subject.cluster.uid]
+
     def held(self, subject: Subject) -> Replicas:
-        assessed = look_at(self.view, [subject.cluster.uid], self._now).clusters[subject.cluster.uid]
-        return {each.group.name: each.allocation.held // each.group.hosts for each in assessed.groups}
+        return {g.group.name: g.allocation.held // g.group.hosts for g in self.assessed(subject).groups}
 
     def shrink(self, subject: Subject, replicas: Mapping[str, int]) -> None:
         """Withdraws what waits, and gives back the quota of whatever runs above `replicas`."""

@@ -45,6 +45,9 @@ class GroupExplainer:
         self._replicas = allocation.wanted if allocation.short else status.group.replicas + 1
         for_quota = allocation.short or any(each.cause == QUOTA_EXCEEDED for each in assessed.limits)
         self._lacking = assessment.shortages(allocation, self._replicas) if for_quota and not blind else ()
+        member = assessment.clusters[whole.subject.cluster.uid].member
+        if self._lacking and member.pending and not member.admitted:
+            self._lacking = allocation.shortages  # of all its pods: even those that run hold no quota
 
     def explain(self) -> GroupAnswer:
         status, cluster = self._status, self._whole.subject.cluster
@@ -70,7 +73,7 @@ class GroupExplainer:
             state = "is gated" if status.other_gates else "is not gated"
         counts = {"admitted": status.admitted, "scheduled": status.scheduled, "running": status.running}
         known = [f"{count} {name}" for name, count in counts.items() if count is not None]
-        known = known[-1:] if status.running == group.replicas else known
+        known = known[-1:] if len(set(counts.values())) == 1 else known
         wants = f"Ray wants {counted(group.replicas)}" + (f", and has {listed(known)}" if known else "")
         return f"Group {group.name} (priority {group.priority}) {state}. {wants}."
 
