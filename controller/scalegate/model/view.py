@@ -73,6 +73,7 @@ class View:
         self.heads_by_kuberay = self.pods.index(lambda p: p.kuberay_version)
         self.pods_on = self.pods.index(lambda p: p.node)
         self._nodes: Table[Node] = self._tables["Node"]
+        self.node_named = self._nodes.index(lambda n: n.name)
         hints: Table[NodeHint] = self._tables["Event"]
         self.hints_for = hints.index(lambda h: h.pod_uid)
 
@@ -84,6 +85,7 @@ class View:
 
         self.local_queues: Table[LocalQueue] = self._tables["LocalQueue"]
         self.local_queue_named = self.local_queues.index(lambda q: (q.namespace, q.name))
+        self.local_queues_in = self.local_queues.index(lambda q: q.namespace)
         self.feeding = self.local_queues.index(lambda q: q.cluster_queue)
 
         self.queues: Table[ClusterQueue] = self._tables["ClusterQueue"]

@@ -20,7 +20,7 @@ from scalegate.policy.splits import Split, format_replicas
 log = logging.getLogger(__name__)
 
 _KINDS = {kind.name: kind for kind in (kinds.RAY_CLUSTER, kinds.RAY_JOB, kinds.RAY_SERVICE)}
-_PAUSE, _FORBIDDEN_PAUSE = 1.0, 60.0
+_PAUSE, _FAILED_PAUSE, _FORBIDDEN_PAUSE = 1.0, 10.0, 60.0
 
 
 class Rearranger:
@@ -40,7 +40,7 @@ class Rearranger:
         cluster, pause = decision.cluster, _FORBIDDEN_PAUSE if self._dry_run else _PAUSE
         try:
             if decision.split:
-                await self._rearrange(cluster, decision.split, decision.replicas_before)
+                await self._rearrange(cluster, decision.split)
             else:
                 await self._resume(cluster)
         except ApiError as error:
@@ -51,16 +51,28 @@ class Rearranger:
                     "Grant it the right with the chart value onRefusal.jobsAndServices"
                 )
                 self._events.tell(cluster, Notice(notices.REARRANGING_FORBIDDEN, note))
-            elif error.status not in (404, 409, 422):  # otherwise the object has changed meanwhile
+            elif not await self._lost_a_race(decision, error):
+                pause = _FAILED_PAUSE
                 log.warning(
                     "write failed: %s", error, extra={"cluster": f"{cluster.namespace}/{cluster.name}"}
                 )
         finally:
             asyncio.get_running_loop().call_later(pause, self._done, cluster.uid)
 
-    async def _rearrange(self, cluster: Cluster, split: Split, replicas_before: str | None) -> None:
+    async def _lost_a_race(self, decision: Decision, error: ApiError) -> bool:
+        """A patch's failed test is a 422, and so is an invalid result. Only the first shows in the view."""
+        if error.status not in (404, 409, 422):
+            return False
+        await asyncio.sleep(_PAUSE)
+        view = self._store.view
+        current = view.clusters.get(decision.cluster.uid)
+        if current and decision.split:
+            return view.counted_by_kueue(current).generation != decision.split.counted.generation
+        return current is None or current.generation != decision.cluster.generation
+
+    async def _rearrange(self, cluster: Cluster, split: Split) -> None:
         old, new = format_replicas(split.before), format_replicas(split.replicas)
-        marks = {names.REPLICAS_BEFORE: replicas_before or old, names.REARRANGED_AT: format_time(time.time())}
+        marks = {names.REPLICAS_BEFORE: split.replaced or old, names.REARRANGED_AT: format_time(time.time())}
         await self._write(split.counted, replicas_patch(split.counted, split.replicas, marks))
         note = f"Kueue refused the cluster as a whole with the replicas {old}, so it now has {new}"
         self._events.tell(cluster, Notice(notices.REARRANGED, note), split.counted.resource_version)

@@ -13,6 +13,7 @@ from scalegate.model.clusters import Cluster, Service, parse_cluster
 from scalegate.model.cost_rules import KueueConfig, LimitRange
 from scalegate.model.namespaces import Namespace
 from scalegate.model.nodes import Node, NodeHint
+from scalegate.model.parents import stand_in_uid
 from scalegate.model.pods import Pod
 from scalegate.model.queues import ClusterQueue, LocalQueue
 from scalegate.model.resource_quotas import ResourceQuota, refusals_in
@@ -30,6 +31,10 @@ def version_of(obj: Json) -> int:
 
 def _has_gate(cluster: Cluster, reason: str) -> bool:
     return any(reason in gate.reasons for gate in cluster.gates.values())
+
+
+def _has_gate_before(cluster: Cluster, moment: float) -> bool:
+    return any(each.since < moment for gate in cluster.gates.values() for each in (gate, *gate.also))
 
 
 def _meets_resource_quota(cluster: Cluster) -> bool:
@@ -53,6 +58,9 @@ class Store:
         # Nodes and a ResourceQuota's usage change all the time, and concern only these clusters.
         self._gated_for = self.view.clusters.index(lambda c: _has_gate(c, NO_CAPACITY) and NO_CAPACITY)
         self._under_quota_in = self.view.clusters.index(lambda c: _meets_resource_quota(c) and c.namespace)
+        self._with_setting = self.view.clusters.index(
+            lambda c: c.settings.get(names.RANK_BY) and names.RANK_BY
+        )
 
     def put(self, kind: str, obj: Json) -> None:
         meta = obj["metadata"]
@@ -130,9 +138,15 @@ class Store:
                 del self._hidden[kind][uid]
                 self.on_gone(uid)
             return
+        parent = record.parent.uid if isinstance(record, Cluster) and record.parent else uid
+        stand_in = self.view.clusters.get(stand_in_uid(parent))
         old = self.view.put(kind, uid, record)
         if record is None:
             self.on_gone(uid)
+        if stand_in and not self.view.clusters.get(
+            stand_in.uid
+        ):  # its cluster has come, or its job has ended
+            self.on_gone(stand_in.uid)
         if old == record:
             return
         if kind in ("Cohort", "ResourceFlavor", "RuntimeClass"):
@@ -150,6 +164,9 @@ class Store:
         view, either = self.view, record or old
         if isinstance(record, Node):
             return self._gated_for[NO_CAPACITY]
+        if isinstance(old, Pod) and record is None and (node := view.node_named.one(old.node)):
+            # A new Node that this pod had filled may hold one of theirs now.
+            return [each for each in self._gated_for[NO_CAPACITY] if _has_gate_before(each, node.ready_since)]
         if isinstance(either, NodeHint):
             return [view.pods.get(either.pod_uid)]
         if isinstance(either, ResourceQuota):
@@ -159,7 +176,7 @@ class Store:
         if isinstance(either, Namespace):
             return view.clusters_in[either.name]
         if isinstance(record, ClusterQueue) and record.resource_groups != getattr(old, "resource_groups", ()):
-            return [cluster for cluster in view.clusters if cluster.settings.get(names.RANK_BY)]
+            return self._with_setting[names.RANK_BY]
         if isinstance(old, Cluster) and old.parent and record is None:
             return view.children_of[old.parent.uid]  # a stand-in may have taken its place
         return ()
@@ -187,12 +204,10 @@ class Store:
     def _affect_namespace(self, namespace: str) -> None:
         """Its clusters, and the queues in which its Workloads of any owner may wait."""
         view = self.view
-        for cluster in view.clusters:
-            if cluster.namespace == namespace:
-                self._affect(cluster)
-        for local in view.local_queues:
-            if local.namespace == namespace:
-                self._affect(view.queue_named.one(local.cluster_queue))
+        for cluster in view.clusters_in[namespace]:
+            self._affect(cluster)
+        for local in view.local_queues_in[namespace]:
+            self._affect(view.queue_named.one(local.cluster_queue))
 
     def _mark(self, dirty: dict[str, float], key: str) -> None:
         dirty.setdefault(key, time.monotonic())

@@ -1,8 +1,9 @@
 """What Kueue will admit of the waiting Workloads. A cohort's room is handed out once, in Kueue's order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from scalegate.model.workloads import Workload
 from scalegate.policy.faults import Faults
 from scalegate.policy.memory import Stopwatch, Timers
 from scalegate.policy.verdict import Verdict, is_for_topology
@@ -16,7 +17,7 @@ def predict_admission(
     """Fills in what each is granted, and charges that to its ledger."""
     for each in workloads:
         if each.member and each.request and each.verdict is Verdict.UNDECIDED:
-            each.unanswered = stopwatch.lasted(each.workload.uid, "undecided", timers.verdict_grace)
+            each.unanswered = _lasted(stopwatch, each.workload, "undecided", timers.verdict_grace)
     turn = _Turn(stopwatch, timers, faults or Faults(raising=True))
     # Kueue admits those that fit whole whatever we do, so they come before those that must be trimmed.
     turn.serve(workloads, lambda each, _: each.wanted, turn.whole)
@@ -75,7 +76,7 @@ class _Turn:
         return (
             waiting.suspicion is not None
             and request.assign(waiting.wanted).fits
-            and self.stopwatch.lasted(waiting.workload.uid, "passed over", self.timers.disagree_after)
+            and _lasted(self.stopwatch, waiting.workload, "passed over", self.timers.disagree_after)
         )
 
     def _grant_whole(self, waiting: WaitingWorkload, request: Request) -> bool:
@@ -88,10 +89,15 @@ class _Turn:
             # A refusal for quota may be out of date. One for topology stands whatever the quota.
             wait = timers.disagree_after
             wait = min(wait, timers.verdict_grace) if is_for_topology(workload) else wait
-            waiting.disagreed = self.stopwatch.lasted(workload.uid, ("fits", *waiting.wanted.items()), wait)
+            waiting.disagreed = _lasted(self.stopwatch, workload, ("fits", *waiting.wanted.items()), wait)
         if assignment.fits and not waiting.disagreed:  # what Kueue will not admit keeps no room from others
             _charge(waiting, request, assignment)
         return True
+
+
+def _lasted(stopwatch: Stopwatch, workload: Workload, condition: Hashable, seconds: float) -> bool:
+    """Nothing stops a Workload's clocks while it is admitted, so each eviction starts new ones."""
+    return stopwatch.lasted(workload.uid, (condition, workload.eviction and workload.eviction.time), seconds)
 
 
 def _steps(waiting: WaitingWorkload) -> dict[str, int]:

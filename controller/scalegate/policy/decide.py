@@ -16,7 +16,7 @@ from scalegate.policy.faults import Fault, Faults
 from scalegate.policy.gates import Change, ClusterGates, Step
 from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.notices import Notice
-from scalegate.policy.rearranging import is_left_suspended, replicas_before, split_to_write
+from scalegate.policy.rearranging import is_left_suspended, split_to_write
 from scalegate.policy.scope import Scope
 from scalegate.policy.splits import Split
 
@@ -31,7 +31,6 @@ class Decision:
     marks: Mapping[str, str | None] = field(default_factory=dict)  # other annotations to write, or to remove
     news: tuple[Notice, ...] = ()  # to tell once those are written
     split: Split | None = None  # the replicas to write, for a cluster that cannot start
-    replicas_before: str | None = None  # the user's counts, if they have been replaced once already
     resume: bool = False  # it belongs to a rearranged RayService, and KubeRay has left it suspended
 
 
@@ -75,7 +74,6 @@ def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> O
             marks={} if last == recorded else {names.FALLBACKS: format_fallbacks(last)},
             news=tuple(_fell_back(name, each) for name, each in last.items() if each != recorded.get(name)),
             split=split_to_write(view, assessed, stopwatch, timers) if trusted else None,
-            replicas_before=replicas_before(assessed),
             resume=trusted and is_left_suspended(view, assessed, stopwatch, timers),
         )
 

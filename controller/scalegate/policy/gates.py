@@ -83,7 +83,7 @@ class ClusterGates:
         backoff = None
         for limit in group.limits:
             if limit.cause in old:
-                new[limit.cause] = self._updated(old[limit.cause], limit)
+                new[limit.cause] = self._updated(old[limit.cause], limit, _waits_slowly(group))
                 continue
             if _is_slow(limit.cause):
                 wait = self.timers.slow_retry_after
@@ -99,12 +99,12 @@ class ClusterGates:
         promise = next((each.promise for each in group.ended.values() if each.promise and not after), None)
         return Change(name, step, before, after, notice, backoff, promise)
 
-    def _updated(self, record: Gate, limit: Limit) -> Gate:
+    def _updated(self, record: Gate, limit: Limit, waiting: bool) -> Gate:
         if limit.allow < record.allow:
             record = replace(record, allow=limit.allow, pod_cost=limit.pod_cost or record.pod_cost)
         elif limit.allow > record.allow and self.trusted:
             record = replace(record, allow=limit.allow)
-        if record.probe and limit.waiting:  # the one replica has failed as well
+        if record.probe and waiting:  # the one replica has failed as well
             record = replace(record, probe=False, retry_at=self._in(self._slow_interval(record)))
         return record
 
@@ -116,7 +116,7 @@ class ClusterGates:
         for reason, record in before.by_reason.items():
             due, interval = self._is_due(record), self._interval(name)
             if _is_slow(reason):
-                kept += self._slow_retry(name, record, due, reason in waiting)
+                kept += self._slow_retry(name, record, due, _waits_slowly(group))
             elif renew_kueues if reason in KUEUE_REASONS else due and reason in waiting:
                 backoff = self._backoff(2 * interval if due else interval, record.allow)
                 kept.append(replace(record, retry_at=self._in(backoff.interval)))
@@ -190,13 +190,18 @@ def _is_slow(reason: str) -> bool:
     return reason in CAUSES and CAUSES[reason].slow
 
 
+def _waits_slowly(group: GroupAssessment) -> bool:
+    """One probe tries all the slow causes, so it has failed if any of them holds it."""
+    return any(limit.waiting and _is_slow(limit.cause) for limit in group.limits)
+
+
 def _combined(records: Iterable[Gate]) -> Gate | None:
     ordered = sorted(records, key=lambda each: (each.allow, _TIE_ORDER.get(each.reason, len(_TIE_ORDER))))
     if len(ordered) < 2:
         return next(iter(ordered), None)
     lowest, *others = ordered
-    # A probe is pointless while another cause would stop that replica.
-    probe = lowest.probe and others[0].allow > lowest.allow
+    # A probe is pointless while another cause would stop that replica, unless only a probe can end that too.
+    probe = lowest.probe and all(each.allow > lowest.allow or _is_slow(each.reason) for each in others)
     return replace(lowest, probe=probe, also=tuple(replace(each, probe=False) for each in others))
 
 
@@ -211,7 +216,13 @@ def _described(group: GroupAssessment, before: Gate | None, after: Gate | None) 
         note = f"Group {name} may now have {after.allow} replicas"
     else:
         evidence = next((each.evidence for each in group.limits if each.cause == after.reason), after.reason)
-        note = f"Group {name} is held at {after.allow} of {group.group.replicas} replicas: {evidence}"
+        asked = group.group.replicas
+        held = (
+            f"is held at {after.allow} of {asked}"
+            if after.allow <= asked
+            else f"may have at most {after.allow}"
+        )
+        note = f"Group {name} {held} replicas: {evidence}"
     if before:
         return Step.ADJUSTED, Notice(notices.ALLOWANCE_CHANGED, note)
     return Step.RAISED, Notice(notices.GATED, note)

@@ -1,13 +1,10 @@
 """`scalegate.dev/on-refusal: fall-back`: when the controller may write a cluster's replicas."""
 
-from contextlib import suppress
-
 from scalegate.contract import names
-from scalegate.contract.times import parse_time
 from scalegate.model.view import View
 from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.memory import Stopwatch, Timers
-from scalegate.policy.splits import Split, format_replicas
+from scalegate.policy.splits import Split
 
 
 def split_to_write(
@@ -16,7 +13,8 @@ def split_to_write(
     split, cluster = assessed.split, assessed.cluster
     if split is None or not split.applies or split.replicas == split.before:
         return None
-    if cluster.deleting or view.has_pods(cluster) or is_undone(assessed):
+    # A RayService's cluster stays suspended after Kueue has admitted the service.
+    if cluster.deleting or view.has_pods(cluster) or split.undone or not split.counted.suspended:
         return None
     # Quota that is only changing hands, as during a preemption, must not reshape a cluster.
     steady = stopwatch.lasted(cluster.uid, ("split", *split.replicas.items()), timers.verdict_grace)
@@ -38,17 +36,5 @@ def is_left_suspended(view: View, assessed: ClusterAssessment, stopwatch: Stopwa
     )
 
 
-def replicas_before(assessed: ClusterAssessment) -> str | None:
-    """The user's counts, if they have been replaced since Kueue last refused or evicted the cluster."""
-    split, workload = assessed.split, assessed.member.pending
-    if split and workload:
-        refused_at = workload.eviction.time if workload.eviction else workload.created
-        with suppress(ValueError):
-            if parse_time(split.counted.mark(names.REARRANGED_AT)) >= refused_at:
-                return split.counted.mark(names.REPLICAS_BEFORE)
-    return None
-
-
 def is_undone(assessed: ClusterAssessment) -> bool:
-    """Somebody has put the old counts back, as GitOps does. Writing them again would start a fight."""
-    return assessed.split is not None and replicas_before(assessed) == format_replicas(assessed.split.before)
+    return assessed.split is not None and assessed.split.undone

@@ -1,12 +1,16 @@
 """For a cluster that Kueue refuses as a whole: replicas for its groups with which it would start now."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from scalegate.contract import names
 from scalegate.contract.fallback import preference
 from scalegate.contract.gates import KUEUE_REASONS
+from scalegate.contract.times import parse_time
 from scalegate.model.clusters import Cluster, Group
 from scalegate.model.view import View
+from scalegate.model.workloads import Workload
 from scalegate.policy.defaults import flavor_ranks
 from scalegate.policy.faults import Faults
 from scalegate.policy.verdict import Verdict
@@ -21,10 +25,16 @@ class Split:
     counted: Cluster  # whose replicas Kueue counts: the cluster, or the stand-in of its RayJob or RayService
     replicas: Replicas
     applies: bool  # the cluster has asked for it, so its room is set aside
+    replaced: str | None = None  # the user's counts, if others were written since the refusal or eviction
 
     @property
     def before(self) -> Replicas:
         return {group.name: group.replicas for group in self.counted.groups}
+
+    @property
+    def undone(self) -> bool:
+        """Somebody has put the old counts back, as GitOps does. Writing them again would start a fight."""
+        return self.replaced == format_replicas(self.before)
 
 
 def find_splits(
@@ -48,10 +58,19 @@ def find_splits(
                 # Without an autoscaler, nothing would ever ask for the replicas that were left out.
                 applies = counted.autoscaler_spec.enabled and has_asked(member.cluster)
                 replicas = {group.name: counts[group.pod_set] // group.hosts for group in counted.groups}
-                found[member.cluster.uid] = Split(counted, replicas, applies)
-                if applies:
+                split = Split(counted, replicas, applies, _replaced(counted, each.workload))
+                found[member.cluster.uid] = split
+                if applies and not split.undone:
                     request.charge(request.assign(counts))
     return found
+
+
+def _replaced(counted: Cluster, workload: Workload) -> str | None:
+    refused_at = workload.eviction.time if workload.eviction else workload.created
+    with suppress(ValueError):
+        if parse_time(counted.mark(names.REARRANGED_AT)) >= refused_at:
+            return counted.mark(names.REPLICAS_BEFORE)
+    return None
 
 
 def _ranked(view: View, cluster: Cluster) -> Cluster:

@@ -4,9 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from scalegate.contract import names
 from scalegate.contract.gates import NO_CAPACITY, QUOTA_EXCEEDED, RESOURCE_QUOTA_EXCEEDED, Gate
+from scalegate.contract.times import format_time
+from scalegate.model.table import Table
 from scalegate.operator.store import Store
-from tests.support.objects import T0, cluster, group, obj, pods
+from scalegate.sandbox.builders import merged
+from tests.support.objects import T0, cluster, group, obj, pods, queue
 
 LIMITS = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]}
 
@@ -113,6 +117,35 @@ def test_a_ray_job_is_decided_on_before_its_cluster_comes_and_after_it_goes(stor
     assert woken_by(store, cluster(group("cpu", 1), name="child", owner=("RayJob", "job"))) == {"child"}
     store.drop("RayCluster", "child")
     assert stand_in in store.dirty_clusters
+
+
+def test_what_is_remembered_of_a_stand_in_goes_when_its_cluster_comes(store):
+    gone = []
+    store.on_gone = gone.append
+    (stand_in,) = woken_by(store, obj("RayJob", "job", {"rayClusterSpec": {}}))
+    assert gone == []
+    woken_by(store, cluster(name="child", owner=("RayJob", "job")))
+    assert gone == [stand_in]
+
+
+def test_queues_that_are_listed_do_not_each_go_through_the_whole_fleet(store, monkeypatch):
+    woken_by(store, cluster(name="ranked", annotations={names.RANK_BY: "flavor-order"}))
+    monkeypatch.delattr(Table, "__iter__")
+    assert woken_by(store, local_queue("red", "blue", resourceVersion="2")) == {"red-ray"}
+    assert woken_by(store, queue("new", a=1)[-2]) == {"ranked"}
+
+
+def test_a_pod_that_leaves_a_new_node_wakes_the_clusters_that_lack_nodes(store):
+    def on(node_name, number):
+        return merged(pods("cpu", 2, gated=False, of="other")[number], {"spec": {"nodeName": node_name}})
+
+    new = merged(node(1), {"metadata": {"creationTimestamp": format_time(T0 + 5)}})
+    woken_by(store, gated("stock-out", NO_CAPACITY), new, on("old", 0), on("node", 1))
+    store.dirty_clusters.clear()
+    store.drop("Pod", "other-cpu-False-0")
+    assert not store.dirty_clusters
+    store.drop("Pod", "other-cpu-False-1")
+    assert set(store.dirty_clusters) == {"stock-out"}
 
 
 def test_a_cluster_that_cannot_be_read_leaves_the_view_and_its_owner_is_told(store):

@@ -19,7 +19,19 @@ from scalegate.policy.decide import decide
 from scalegate.policy.memory import Memory
 from scalegate.policy.scope import whole_view
 from scalegate.sandbox.builders import merged
-from tests.support.objects import T0, Policy, cluster, group, obj, pod_workloads, pods, queue, slices, view_of
+from tests.support.objects import (
+    T0,
+    Policy,
+    cluster,
+    group,
+    obj,
+    pod_workloads,
+    pods,
+    queue,
+    slices,
+    view_of,
+    workload,
+)
 
 NO_NODE = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": "0/2 nodes"}]}
 
@@ -271,6 +283,37 @@ def test_a_rejected_pod_that_stays_does_not_keep_the_retry_away():
     assert steps(Policy().show(*checked(False, **REJECTED)).wait(301)) == ["raised", "probing"]
 
 
+@pytest.mark.parametrize("rejected", [0, 1])
+def test_a_pod_whose_check_is_not_listed_yet_has_not_passed_it(rejected):
+    """Kueue reserves the quota first, and only then lists the checks of that flavor."""
+    held = pods("a", 1 + rejected, gated=True)
+    reserved = [
+        workload(f"wl-{uid}", {"main": 1}, admitted=True, pools={"main": "a"}, owner=("Pod", uid))
+        for uid in (pod["metadata"]["uid"] for pod in held)
+    ]
+    reserved[1:] = [merged(each, REJECTED) for each in reserved[1:]]
+    policy = Policy().show(*checked(False, {"state": "Retry"}))
+    running = pod_workloads("a", admitted=2)
+    policy.show(queue(a=9, b=9), ray(3 + rejected, queue="main"), running, held, reserved)
+    assert (gate_of(policy), steps(policy)) == ((ADMISSION_CHECK_FAILED, 2), ["raised"])
+
+
+def test_two_slow_causes_at_one_allowance_share_a_probe():
+    failed = Gate(2, ADMISSION_CHECK_FAILED, T0, T0 + 300)
+    gates = {"a": Gate(2, NO_CAPACITY, T0, T0 + 300, also=(failed,))}
+    policy = Policy().show(*stock_out(stuck=0, gates=gates)).wait(301)
+    assert policy.gates["ray"]["a"].probe
+    assert not policy.show(*checked(False, {"state": "Retry"})).gates["ray"]["a"].probe
+    assert gate_of(policy.show(*stock_out(stuck=0)).wait(9 * 3600)) is None
+
+
+def test_an_event_does_not_hold_a_group_at_more_replicas_than_it_has():
+    gates = {"a": Gate(2, NO_CAPACITY, T0, T0 + 300, also=(Gate(4, ADMISSION_CHECK_FAILED, T0, T0 + 300),))}
+    view = view_of(*stock_out(3, 0, gates=gates))
+    (decision,) = decide(view, whole_view(view), Memory(), T0, ONE_LOOK).decisions
+    assert decision.changes[0].notice.note.startswith("Group a may have at most 4 replicas: an admission")
+
+
 def test_a_pending_check_on_a_slice_gates_only_the_group_that_grew():
     (grown,) = slices({"a": 4, "b": 1})
     grown["status"]["admissionChecks"] = [{"name": "nodes", "state": "Pending"}]
@@ -309,6 +352,18 @@ def test_a_number_counts_though_kueue_writes_over_it():
     view.add(disagreeing(9, "couldn't assign flavors to pod set head: no match")[-1][-1])
     (decision,) = decide(view, whole_view(view), Memory(), T0, ONE_LOOK).decisions
     assert decision.gates["a"].allow == 4
+
+
+def test_a_workload_that_is_evicted_does_not_go_on_with_the_clocks_of_its_first_wait():
+    def scene(**more):
+        return queue(a=9), cluster(group("a", 2)), workload("w", counts, owner=("RayCluster", "ray"), **more)
+
+    counts = {"head": 1, "a": 2}
+    policy = Policy().show(*scene(verdict="no")).wait(1).show(*scene(admitted=True)).wait(3600)
+    evicted = {"type": "Evicted", "status": "True", "lastTransitionTime": format_time(policy.now)}
+    again = {"conditions": [evicted, {"type": "QuotaReserved", "status": "False", "reason": "Pending"}]}
+    assert gate_of(policy.show(*scene(status=again)).wait(14)) is None
+    assert gate_of(policy.wait(2))[0] == KUEUE_DISAGREES
 
 
 def test_it_asks_for_less_and_less_before_it_gives_up():

@@ -133,6 +133,12 @@ def test_counts_that_were_put_back_are_left_until_the_next_preemption():
     assert written(policy.show(queue(a=1, b=9), again).wait(5)) == {"a": 1, "b": 3}
 
 
+def test_no_room_is_set_aside_for_counts_that_were_put_back():
+    objects = refused(name="first", age=99, annotations=REARRANGED), refused(name="second")
+    policy = Policy().show(queue(a=1, b=4), *objects).wait(5)
+    assert (written(policy, "first"), written(policy, "second")) == (None, {"a": 1, "b": 3})
+
+
 INNER = {"enableInTreeAutoscaling": True, "headGroupSpec": {"template": template("head")}}
 INNER["workerGroupSpecs"] = [A4, B0]
 PARENTS = {
@@ -150,3 +156,12 @@ def test_a_parent_without_a_cluster_is_told_and_rearranged_but_never_gated(kind)
     assert (written(policy), policy.steps) == ({"a": 1, "b": 3}, [])
     assert not policy.decisions["ray"].split.counted.exists
     assert notices.CLUSTER_REFUSED in policy.notices
+
+
+@pytest.mark.parametrize(("suspend", "replicas"), [(True, {"a": 1, "b": 3}), (False, None)])
+def test_a_service_that_kueue_has_let_go_is_left_though_its_cluster_is_still_suspended(suspend, replicas):
+    owner = "RayService", "service"
+    service = obj(*owner, {"rayClusterConfig": INNER | {"suspend": suspend}}, annotations=ASKED)
+    child = cluster(A4, B0, annotations=ASKED, spec=SUSPENDED, owner=owner)
+    lagging = slices(None, {"a": 4, "b": 0}, owner=owner)
+    assert written(Policy().show(queue(a=1, b=9), service, child, lagging).wait(5)) == replicas

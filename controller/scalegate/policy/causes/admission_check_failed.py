@@ -13,14 +13,16 @@ def _assess(facts: GroupFacts, gate: Gate | None) -> Limit | Ended | None:
     checked = [each for each in workloads if each.check_failure or each.pending_checks]
     # In elastic mode a check stands before the whole slice, but holds back only the groups that grew.
     held_back = checked and group.replicas > allocation.admitted
+    # Kueue lists a flavor's checks a moment after it reserves the quota, so only ungated pods prove a pass.
+    ungated = allocation.replicas_of(pod for pod in allocation.pods if not pod.gated)
+    # And it can admit a slice a moment after its pods were withdrawn.
+    passed = min(allocation.admitted, ungated, group.replicas)
     if failures := [
         text for each in checked if held_back and (text := _failure(facts, each, gate is not None))
     ]:
-        return _limit(allocation.admitted, failures[0], waiting=True)
+        return _limit(passed, failures[0], waiting=True)
     if gate is None:
         return None
-    # Kueue can admit a slice a moment after its pods were withdrawn.
-    passed = min(allocation.admitted, group.replicas)
     if not held_back and passed > gate.allow:
         return Ended("the admission check has passed")
     return _limit(max(gate.allow, passed), "an admission check did not let its pods through")
