@@ -34,11 +34,13 @@ def measure(run):
         # The controller watches both namespaces, so that its watches cost both sides the same.
         with External(Path(directory), ours, empty), _empty_webhook(empty, Path(directory)):
             for scene in [empty, ours] * (1 + run.scaled(ROUNDS)):
-                time.sleep(1.5)  # the deletions have been digested, and our webhook remembers nothing
+                time.sleep(2)  # the deletions are digested; by its next turn our webhook remembers nothing
                 answers = asyncio.run(_burst(run.client.login, scene.namespace, heads[scene]))
                 served = [is_injected(pod) if scene is ours else warned for _, pod, warned in answers]
                 assert all(served), f"{served.count(False)} pods have missed the webhook"
                 times[scene].append([1000 * seconds for seconds, _, _ in answers])
+                side = "ours" if scene is ours else "empty"
+                print(f"webhook: p99 of {p99(times[scene][-1]):.0f} ms for {side}", file=sys.stderr)
                 run.client.request("DELETE", POD.path(scene.namespace))
                 if scene is ours:  # each burst pays for storing the zip
                     scene.delete(CONFIG_MAP, INJECTED_CONFIG_MAP)

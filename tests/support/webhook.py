@@ -120,16 +120,17 @@ class External:
             )
             assert self._process.poll() is None
         except BaseException:
-            self.__exit__()
+            self.__exit__(BaseException)
             raise
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         with self._process:
             self._process.kill()
         with contextlib.suppress(ApiError):
             self._scene.client.delete(WEBHOOK_CONFIGURATION, None, self.name)
-        print(self._log.read_text()[-6000:], file=sys.stderr)  # pytest shows it after a failure
+        if failure:
+            print(self._log.read_text()[-6000:], file=sys.stderr)
 
     def signal(self, name):
         on_node(self._backend, "sh", "-c", f"kill -{name} {self._pid}")

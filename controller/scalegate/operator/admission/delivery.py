@@ -1,7 +1,9 @@
 """Brings the extension's zip into a namespace, before the head pod that mounts it exists."""
 
 import asyncio
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, TypeVar
 
 from scalegate.contract import names
@@ -15,20 +17,39 @@ from scalegate.operator.admission.configuration import apply, read_configuration
 
 T = TypeVar("T")
 
+_RENEWED_AFTER, _FORGOTTEN_AFTER = 1.0, 3.0  # seconds
+
 
 class Shared(Generic[T]):
-    """A blocking call for each key, whose result or error serves all who ask within a second of it."""
+    """A blocking call for each key, whose result or error serves all who ask soon after.
+
+    It is made again in the background while they keep asking, so a burst waits for it only at its start.
+    """
 
     def __init__(self, call: Callable[[str], T]) -> None:
         self._call = call
-        self._calls: dict[str, asyncio.Future[T]] = {}
+        self._running: dict[str, asyncio.Future[T]] = {}
+        self._done: dict[str, tuple[float, asyncio.Future[T]]] = {}
 
     async def __call__(self, key: str) -> T:
-        if key not in self._calls:
-            loop = asyncio.get_running_loop()
-            self._calls[key] = call = loop.run_in_executor(None, self._call, key)
-            call.add_done_callback(lambda _: loop.call_later(1, self._calls.pop, key))
-        return await asyncio.shield(self._calls[key])  # a caller that gives up must not end it for the others
+        loop = asyncio.get_running_loop()
+        at, call = self._done.get(key, (-math.inf, None))
+        if loop.time() - at > _RENEWED_AFTER and key not in self._running:
+            self._running[key] = loop.run_in_executor(None, self._call, key)
+            self._running[key].add_done_callback(partial(self._keep, key))
+        if call is None or (call.exception() and key in self._running):
+            call = self._running[key]
+        return await asyncio.shield(call)  # a caller that gives up must not end it for the others
+
+    def _keep(self, key: str, call: asyncio.Future[T]) -> None:
+        def forget() -> None:
+            if self._done[key][1] is call:
+                del self._done[key]
+
+        del self._running[key]
+        self._done[key] = call.get_loop().time(), call
+        call.get_loop().call_later(_FORGOTTEN_AFTER, forget)
+        call.exception()  # or asyncio would log one that nobody has asked for
 
 
 class Delivery:
