@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 # KubeRay puts its own command, with every argument, in this variable.
 START_VARIABLE = "KUBERAY_GEN_AUTOSCALER_START_CMD"
@@ -11,6 +12,9 @@ OWN_COMMAND = "the autoscaler has a command of your own"
 OWN_COMMAND_MEND = f"remove it, or make it a shell script that starts Ray's through ${START_VARIABLE}"
 
 _SHELL = re.compile(r"(.*/)?(ba|da|z)?sh")
+_SPLITTING_SHELL = re.compile(r"(.*/)?(ba|da)?sh")  # zsh would take our whole variable as one word
+_SHELL_FLAG = re.compile(r"-[-\w]+|pipefail|errexit|nounset|xtrace")
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 _STOCK = re.compile(r"ray kuberay-autoscaler(?: [-\w=.]+| \$\(\w+\))*")
 
 
@@ -21,8 +25,15 @@ def runs_in_shell(command: Sequence[str]) -> bool:
 
 def is_stock(command: Sequence[str], args: Sequence[str]) -> bool:
     """A bare shell that runs Ray's own command. KubeRay writes that command where `args` is left out."""
-    bare = runs_in_shell(command) and (not command or command[-1].startswith("-"))
+    bare = not command or _is_bare_shell(command)
     return bare and len(args) <= 1 and all(map(_STOCK.fullmatch, args))
+
+
+def _is_bare_shell(command: Sequence[str]) -> bool:
+    """Whether the argument after it is the shell's script, and not an argument of some other script."""
+    flags = list(takewhile(_SHELL_FLAG.fullmatch, reversed(command)))
+    program = command[-len(flags) - 1] if len(flags) < len(command) else ""
+    return bool(_SPLITTING_SHELL.fullmatch(program)) and any(map(_SCRIPT_FLAG.fullmatch, flags))
 
 
 def is_own_command(command: Sequence[str], args: Sequence[str]) -> bool:

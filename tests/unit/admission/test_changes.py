@@ -68,6 +68,30 @@ def test_a_head_with_no_autoscaler_or_with_the_extension_is_left_alone():
         assert extension_patch(pod) == []
 
 
+def test_a_sidecar_that_only_shares_the_name_keeps_its_images_command():
+    pod = head_pod()
+    pod["spec"]["containers"][1] = {"name": "autoscaler", "image": "mine"}
+    assert extension_patch(pod) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["bash", "-c", "setup; exec $@", "--"], ["bash", "/entry.sh", "--verbose"], ["/bin/zsh", "-c", "--"]],
+    ids=["a wrapper", "a script's flag", "a shell that splits no variable"],
+)
+def test_a_command_that_could_not_run_our_script_keeps_rays_argument(command):
+    with pytest.raises(FieldError, match="a command of your own"):
+        extension_patch(head_pod(command=command))
+
+
+@pytest.mark.parametrize(
+    "command", [["bash", "-lc", "--"], ["sh", "-c"], ["tini", "--", "/bin/bash", "-euo", "pipefail", "-c"]]
+)
+def test_a_bare_shell_gets_the_script(command):
+    (script,) = patched(head_pod(command=command), extension_patch)["spec"]["containers"][1]["args"]
+    assert names.EXTENSION_PATH in script
+
+
 @pytest.mark.parametrize(
     ("own", "message"),
     [

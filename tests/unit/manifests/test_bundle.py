@@ -74,13 +74,13 @@ class Container:
         self.package("source", main)
         self.zip.write_bytes(damage(bundle.build_zip(self.root / "source")))
 
-    def run(self, script=SCRIPT, shell="bash"):
+    def run(self, script=SCRIPT, shell="bash", flags=()):
         env = {
             "PATH": f"{self.root}/first:{self.root}/bin:{os.defpath}",
             "PYTHONPATH": str(self.root / "site"),
             START_VARIABLE: f"ray kuberay-autoscaler {ARGUMENTS}",
         }
-        command = [shell, "-c", "--", script.replace(names.EXTENSION_PATH, str(self.zip))]
+        command = [shell, *flags, "-c", "--", script.replace(names.EXTENSION_PATH, str(self.zip))]
         return subprocess.run(command, env=env, cwd=self.root / "site", capture_output=True, text=True)
 
 
@@ -101,6 +101,15 @@ def test_a_script_of_the_user_still_runs_around_it(container):
     options = {"args": [f"set -eu; echo before; ${{{START_VARIABLE}}} --mine; echo after"]}
     assert add_script(options)
     assert container.run(options["args"][0]).stdout == f"before\nextension {ARGUMENTS} --mine\nafter\n"
+
+
+def test_a_strict_shell_starts_the_stock_autoscaler_once_the_zip_is_gone(container):
+    flags = ["-euo", "pipefail"]
+    options = {"command": ["bash", *flags, "-c"], "args": [f"exec ${START_VARIABLE}"]}
+    assert add_script(options)
+    assert container.run(options["args"][0], flags=flags).stdout == f"stock kuberay-autoscaler {ARGUMENTS}\n"
+    container.mount()
+    assert container.run(options["args"][0], flags=flags).stdout == f"extension {ARGUMENTS}\n"
 
 
 BROKEN = {

@@ -25,16 +25,20 @@ else
 fi
 # scalegate end
 """
+# Under `-e -o pipefail` a failed check would end the shell. Only such commands get this text, so that
+# no other cluster's spec changes.
+_PRELUDE_FOR_PIPEFAIL = _PRELUDE.replace("| tail -n 1)", "| tail -n 1) || true")
 PLAIN_START = f"exec ${START_VARIABLE}"
 SCRIPT = f"{_PRELUDE}{PLAIN_START}\n"
 
 _ANY_PRELUDE = re.compile(r"\A# scalegate begin\n.*?^# scalegate end\n", re.DOTALL | re.MULTILINE)
 
 
-def with_prelude(script: str) -> str | None:
+def with_prelude(script: str, pipefail: bool = False) -> str | None:
     """The script behind our present lines. None if it does not start Ray through KubeRay's variable."""
     bare = _ANY_PRELUDE.sub("", script)
-    return _PRELUDE + bare if USES_VARIABLE.search(bare) else None
+    prelude = _PRELUDE_FOR_PIPEFAIL if pipefail else _PRELUDE
+    return prelude + bare if USES_VARIABLE.search(bare) else None
 
 
 def add_script(options: dict[str, Any]) -> bool:
@@ -47,7 +51,7 @@ def add_script(options: dict[str, Any]) -> bool:
         return False
     for words in (command, options.get("args") or []):
         for index, word in enumerate(words):
-            if script := with_prelude(word):
+            if script := with_prelude(word, pipefail="pipefail" in command):
                 words[index] = script
                 return True
     return False

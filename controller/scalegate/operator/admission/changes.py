@@ -29,6 +29,8 @@ def extension_patch(pod: Json) -> Patch:
     if index is None or starts_extension(containers[index]):
         return []
     before = containers[index]
+    if not before.get("command"):  # KubeRay's always has one, so this is a user's sidecar of the same name
+        return []
     container, spec = copy.deepcopy(before), {"volumes": copy.deepcopy(pod["spec"].get("volumes"))}
     _start_through_variable(container)
     if not add_script(container):
