@@ -27,12 +27,12 @@ def configured_kueue(backend):
     backend.restart("kueue", kueue_config=before)
 
 
-def the_part_that_fits_starts(scene, asked, fits):
+def the_part_that_fits_is_admitted(scene, asked, fits):
     scene.scale({"reserved": asked})
     gate = scene.wait_for(scene.gates, "the gate", timeout=12)["reserved"]
     assert (gate.reason, gate.allow) == (KUEUE_DISAGREES, fits)
     scene.scale({"reserved": fits})
-    scene.wait_for(lambda: scene.ready() == {"reserved": fits}, "the part that fits")
+    scene.wait_for(lambda: scene.reservation().get("reserved") == fits, "the part that fits")
     assert scene.allowances() == {"reserved": fits}
 
 
@@ -46,7 +46,10 @@ def test_under_topology(scene, stopped_controller, mode):
     )
     scene.patch(kinds.FLAVOR, "reserved", {"spec": {"topologyName": scene.unique("hosts")}})
     scene.start(scene.ray_cluster(Group("reserved", replicas=1, spec=ANYWHERE), mode=mode))
-    the_part_that_fits_starts(scene, asked=8, fits=3)
+    the_part_that_fits_is_admitted(scene, asked=8, fits=3)
+    # For a replacing slice Kueue 0.19 lets only its first batch of pods go, which may hold withdrawn ones.
+    if mode == "pod":
+        scene.wait_for(lambda: scene.ready() == {"reserved": 3}, "its pods")
 
 
 def test_under_fair_sharing(scene, stopped_controller):
@@ -58,5 +61,6 @@ def test_under_fair_sharing(scene, stopped_controller):
     scene.queue({"reserved": 1}, name="other", cohort="all")
     scene.neighbour("reserved", 3, queue="other", priority=-5)
     scene.start(scene.ray_cluster(Group("reserved")))
-    the_part_that_fits_starts(scene, asked=8, fits=5)
+    the_part_that_fits_is_admitted(scene, asked=8, fits=5)
+    scene.wait_for(lambda: scene.ready() == {"reserved": 5}, "its pods")
     assert scene.get(kinds.POD, "neighbour")
