@@ -31,7 +31,7 @@ class Sidecar:
     def extend_v2(self, autoscaler: Any, gcs_address: str) -> Extension | None:
         reporter = None
         with self._warnings.contained("starting the status reporter"):
-            reporter = Reporter(gcs_address, self._annotate)
+            reporter = Reporter(gcs_address, self._annotate, in_head_pod=True)
 
         def report(cluster: Json | None, fallback: str, state: Any) -> None:
             if reporter:

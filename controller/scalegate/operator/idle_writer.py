@@ -59,7 +59,8 @@ class IdleWriter:
 
     def announce(self, decision: IdleDecision) -> list[Notice]:
         """The notices to tell. Nobody is warned of an end that will not come."""
-        self._metrics.expiring.show(decision.cluster, self._may_end and decision.due_at is not None)
+        will_end = self._may_end and not self._dry_run and decision.due_at is not None
+        self._metrics.expiring.show(decision.cluster, will_end)
         notice = decision.notice
         return [notice] if notice and (self._may_end or notice.reason != notices.IDLE_SOON) else []
 

@@ -22,7 +22,8 @@ def keep(client: Client, namespace: str, name: str, until: float | None, now: fl
     patch = {"metadata": {"uid": cluster.uid, "annotations": {names.KEEP_UNTIL: value}}}
     cluster = parse_cluster(client.patch(RAY_CLUSTER, namespace, name, patch))
     if until is None:
-        return f"{subject} is no longer kept"
+        still = cluster.idle and (cluster.idle.keep_until or 0) > now
+        return f"{subject} is {'kept only by its Namespace now' if still else 'no longer kept'}"
     return f"{subject} is kept until {value}{_caveat(cluster, until)}"
 
 

@@ -20,6 +20,8 @@ from scalegate.policy.notices import Notice
 
 # The extension confirms on every loop, so one that has been silent for this long is hung or gone.
 CONFIRMATION_LASTS = 15.0
+# An extension that has not marked its cluster this long after expiry is hung, gone, or too old to know.
+OVERDUE_AFTER = 60.0
 
 
 class Ending(StrEnum):
@@ -99,6 +101,8 @@ def _count_down(
             return IdleDecision(cluster)
         kept = due_at > idle_since + setting.seconds
         return _spared(cluster, f"{names.KEEP_UNTIL} keeps it" if kept else "its threshold is longer now")
+    if not cluster.idle_expired and stopwatch.reached(uid, due_at + OVERDUE_AFTER):
+        return IdleDecision(cluster)
     if cluster.settings.defaults:
         # Somebody else may have just shortened the threshold. The owner still gets the whole warning.
         due_at = max(due_at, stopwatch.since(uid, ("warned", setting)) + warning)

@@ -9,8 +9,18 @@ from dataclasses import replace
 import pytest
 
 from scalegate import __version__
+from scalegate.autoscaler.idle import outside
 from scalegate.autoscaler.idle.predicate import HELPERS, Busy, Quiet
-from scalegate.autoscaler.idle.records import Actor, Driver, Load, Node, PlacementGroup, Submission, Tables
+from scalegate.autoscaler.idle.records import (
+    Actor,
+    Driver,
+    Load,
+    Node,
+    PlacementGroup,
+    Submission,
+    Tables,
+    Use,
+)
 from scalegate.autoscaler.idle.reporter import Reporter
 from scalegate.autoscaler.idle.timer import Timer
 from scalegate.contract import names
@@ -39,7 +49,7 @@ def helper(namespace, name=None, node="head"):
 class World:
     """A Ray cluster, its RayCluster and the clocks. It stands in for `Gcs` too."""
 
-    def __init__(self, v2=True, **state):
+    def __init__(self, v2=True, in_head_pod=False, **state):
         self.now = 0.0
         self.cluster = {
             "metadata": {"uid": "uid-1", "annotations": {names.IDLE_SECONDS: str(THRESHOLD)}},
@@ -48,7 +58,7 @@ class World:
         self.gcs_error = self.api_error = None
         self.reads = 0
         self.patches = []
-        self._v2 = v2
+        self._options = {"v2": v2, "in_head_pod": in_head_pod}
         self.set(**state)
         self.restart()
 
@@ -59,7 +69,7 @@ class World:
 
     def restart(self):
         clocks = {"monotonic": lambda: self.now, "wall": lambda: EPOCH + self.now}
-        self.reporter = Reporter("gcs:6379", self.patch, v2=self._v2, connect=lambda _: self, **clocks)
+        self.reporter = Reporter("gcs:6379", self.patch, connect=lambda _: self, **self._options, **clocks)
 
     def ray_version(self):
         return "2.61.0"
@@ -583,3 +593,26 @@ def test_a_placement_group_that_the_table_leaves_out_is_work_beside_a_helper():
     world = World(nodes=[head("RUNNING", used=SLIVER, has_bundle=True)], actors=DATA)
     assert world.time_to_expiry() is None
     assert world.status.busy == "a placement group holds a node"
+
+
+def test_activity_outside_ray_is_busy_restarts_the_timer_or_is_unknown(monkeypatch):
+    seen = [Use()]
+
+    def look(*_):
+        if isinstance(seen[0], Exception):
+            raise seen[0]
+        return seen[0]
+
+    monkeypatch.setattr(outside.Jupyter, "use", lambda *_: Use())
+    monkeypatch.setattr(outside, "terminal_use", look)
+    world = World(in_head_pod=True)
+    seen[0] = Use("`top` runs in a terminal")
+    assert world.expires_in_one_threshold()  # without shareProcessNamespace, /proc is not the head's
+    world.cluster["spec"]["headGroupSpec"] = {"template": {"spec": {"shareProcessNamespace": True}}}
+    assert (world.time_to_expiry(), world.status.busy) == (None, "`top` runs in a terminal")
+    for traces in ("a prompt",), ("a key",):
+        seen[0] = Use(traces=traces)
+        assert world.expires_in_one_threshold()
+    seen[0] = OSError("no /proc")
+    assert world.time_to_expiry() is None
+    assert world.status.busy.startswith("unknown: cannot look for notebooks and terminals")

@@ -73,6 +73,7 @@ WORDS = {
         "idle 10m, kept until 09:50Z",
         "as long as its Namespace allows",
     ),
+    "overdue": (idle_for(3600), {}, "unknown", "should have marked it at 2027-01-15T07:30:00Z"),
     "kept for good": (idle_for(600) | {names.KEEP_UNTIL: "x"}, {}, "idle 10m, kept", "keeps it for good"),
     "busy and kept": (
         SECONDS | record(busy="x") | kept(60),

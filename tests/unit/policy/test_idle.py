@@ -175,6 +175,12 @@ def test_the_warning_comes_before_expiry(made, warned, due):
     assert "scalegate keep ray -n team" in then.notice.note
 
 
+def test_the_warning_ends_where_the_extension_never_marks_the_cluster():
+    view = view_of(resting(300))
+    due = [decide_idle(view, *view.clusters, Memory(), T0 + at, Timers()).due_at for at in (359, 360)]
+    assert due == [T0 + 300, None]
+
+
 @pytest.mark.parametrize(
     "made",
     [

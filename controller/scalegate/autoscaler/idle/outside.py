@@ -10,8 +10,8 @@ from scalegate.contract.fields import Json, dig
 
 
 class Outside:
-    def __init__(self, jupyter: Jupyter | None = None) -> None:
-        self._jupyter = jupyter or Jupyter()
+    def __init__(self) -> None:
+        self._jupyter = Jupyter()
 
     def judge(self, cluster: Json, in_ray: Quiet) -> Busy | Quiet:
         """Asked only while Ray is quiet. Whatever it raises counts as busy."""

@@ -40,14 +40,16 @@ class Reporter:
         connect: Callable[[str], Gcs] = Gcs,
         monotonic: Callable[[], float] = time.monotonic,
         wall: Callable[[], float] = time.time,
+        in_head_pod: bool = False,
     ) -> None:
+        """`in_head_pod` also looks for notebooks and terminals. An experiment would find its user's."""
         self._gcs = connect(gcs_address)
         self._patch = patch
         self._v2 = v2
         self._monotonic = monotonic
         self._wall = wall
         self._looks = Looks(self._gcs.tables)
-        self._outside = Outside()
+        self._outside = Outside() if in_head_pod else None
         self._timer = Timer()
         self._marks: Marks | None = None
         self._cluster: Json = {}  # as last read
@@ -119,8 +121,10 @@ class Reporter:
             self._warn("gcs", f"Cannot read Ray's state, so the cluster counts as busy: {_one_line(error)}")
             return Busy(f"unknown: cannot read Ray's state ({_one_line(error)})")
         self._warnings.pop("gcs", None)
+        if isinstance(verdict, Busy) or self._outside is None:
+            return verdict
         try:
-            return self._outside.judge(cluster, verdict) if isinstance(verdict, Quiet) else verdict
+            return self._outside.judge(cluster, verdict)
         except Exception as error:
             return Busy(f"unknown: cannot look for notebooks and terminals ({_one_line(error)})")
 

@@ -12,7 +12,7 @@ from scalegate.model.clusters import Cluster
 from scalegate.model.endings import Ended, parse_ended
 from scalegate.model.extension import has_extension
 from scalegate.model.view import View
-from scalegate.policy.idle import objection
+from scalegate.policy.idle import OVERDUE_AFTER, objection
 
 _FIRST_RELEASE = "0.1.0"  # of the extension, which reads only the cluster's own threshold
 
@@ -67,6 +67,9 @@ def _reported(view: View, cluster: Cluster, setting: IdleSetting, now: float) ->
         return Idle(Idleness.UNKNOWN, record.busy.removeprefix("unknown: "))
     if record and record.busy:
         return Idle(Idleness.BUSY, record.busy)
+    if since is not None and now > due + OVERDUE_AFTER:
+        late = f"its extension should have marked it at {format_time(due)}, and may be hung, gone or too old"
+        return Idle(Idleness.UNKNOWN, late)
     if since is not None:
         return Idle(Idleness.IDLE, since=since, expires_at=expires_at)
     if record and record.version == _FIRST_RELEASE and names.IDLE_SECONDS not in cluster.settings.own:
