@@ -118,8 +118,10 @@ def test_defaults_reach_a_running_cluster_and_edits_are_undone(scene, stopped_co
     stopped_controller.values = WITH_DEFAULTS
     scene.queue()
     scene.start(scene.ray_cluster(Group("spot"), Group("reserved"), annotations={names.PRIORITIES: None}))
+    set_defaults(scene, {names.IDLE_SECONDS: "7200"})
+    assert "(defaults-not-applied)" in scalegate(scene, "doctor")[1]
     controller = stopped_controller.start()
-    assert (ranks(), threshold()) == ({}, None)
+    scene.wait_for(lambda: (ranks(), threshold()) == ({}, "7200"), "the first default")
 
     set_defaults(scene, {names.IDLE_SECONDS: "3600", names.RANK_BY: "flavor-order"})
     scene.wait_for(lambda: (ranks(), threshold()) == ({"reserved": 2, "spot": 1}, "3600"), "the defaults")
@@ -175,6 +177,18 @@ def test_a_kept_cluster_outlives_an_old_extensions_mark_and_its_end_is_remembere
     scene.wait_for(lambda: read_history(scene.client, scene.namespace), "the record of the deletion")
     assert not scene.cluster()
     assert controller.metric("scalegate_idle_clusters_expiring") == 0
+
+    # On Monday the Events are gone. A user who may read only those is told for as long as they last.
+    details = "and its Namespace's limit was 4s. It held its head and 2 x reserved, with quota for 2 cpu"
+    admin, place = scene.backend.kubeconfig, f"--namespace={scene.namespace}"
+    kubectl(admin, place, "create", "role", "events", "--verb=list", "--resource=events")
+    kubectl(admin, place, "create", "rolebinding", "events", "--role=events", "--user=owner")
+    scene.wait_for(lambda: scene.events("IdleDeleted"), "the Event")
+    assert details in scalegate(scene, "why", "ray", OWNER)[1]
+    kubectl(admin, place, "delete", "events", "--all", "--wait=false")
+    code, text = scalegate(scene, "why", "ray")
+    assert (code, "ray was deleted for being idle at" in text, details in text) == (0, True, True), text
+    assert scalegate(scene, "why", "rya")[1].endswith("Last deleted for being idle: ray")
 
 
 def test_the_history_keeps_the_newest_and_leaves_other_keys_alone(scene):

@@ -140,6 +140,21 @@ def annotated(annotations, obj=None, key="annotations"):
     return merged(obj or ray(), {"metadata": {key: annotations}})
 
 
+def test_each_setting_is_shown_with_where_it_came_from():
+    own = annotated({names.IDLE_SECONDS: "600", names.IDLE_ACTION: "suspend", names.IGNORE: "true"})
+    objects = [namespace(SECONDS | ENFORCE), *queue(), own]
+    assert data("status", objects=objects)["items"][0]["settings"] == {
+        names.ENFORCE: {"value": "true", "source": "enforced", "overrides": None},
+        names.IDLE_SECONDS: {"value": "1800", "source": "enforced", "overrides": "600"},
+        names.IDLE_ACTION: {"value": "suspend", "source": "cluster", "overrides": None},
+        names.PRIORITIES: {"value": "reserved=10,spot=1", "source": "cluster", "overrides": None},
+    }
+    assert "idle-termination-seconds=1800 (enforced)" in run("status", "-o", "wide", objects=objects).stdout
+    text = run("why", objects=objects).stdout
+    assert "idle-termination-seconds is 1800, enforced by the Namespace, over its own 600." in text
+    assert "Its own ignore does nothing" in text
+
+
 def test_files_are_ranked_by_flavor_as_the_controller_would():
     plain = annotated({names.PRIORITIES: None}, ray(Group("spot"), Group("reserved")))
     (status,) = data("status", objects=[namespace({names.RANK_BY: "flavor-order"}), *queue(), plain])["items"]
