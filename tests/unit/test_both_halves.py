@@ -1,10 +1,11 @@
 """The real policy and the real extension together, over random histories with restarts and stale reads."""
 
 import itertools
-import random
 from collections import deque
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scalegate.contract import names
 from scalegate.policy.decide import decide, remember
@@ -13,6 +14,7 @@ from scalegate.policy.memory import Memory, Timers
 from scalegate.policy.scope import whole_view
 from tests.support import objects
 from tests.support.rayworld import REPLICA, World, group
+from tests.support.seeded import seeded
 
 NAMES = ("a", "b", "c")
 AMPLE = 40
@@ -85,38 +87,54 @@ def withdrawn_admitted_replicas(world):
     ]
 
 
-def stir(world, controller, rng, demand):
-    """One random happening. Returns the demand after it."""
-    controller.kueue_lag, controller.cluster_lag = rng.choice([0, 0, 2, 6]), rng.choice([0, 0, 2, 6])
-    match rng.choice(["demand", "demand", "quota", "quota", "controller", "extension"]):
-        case "demand":
-            demand = rng.randint(0, 12)
-            world.gcs.set_actors(demand)
-        case "quota":
-            world.quota[rng.choice(NAMES)] = rng.randint(0, 6)
-        case "controller":
-            controller.restart()
-        case "extension":
-            world.restart()
-    world.run(rng.choice([0.5, 2, 6]), interval=rng.choice([0.5, 2]))
+LAGS = st.sampled_from([0, 0, 2, 6])
+DEMANDS = st.tuples(st.just("demand"), st.sampled_from(range(12, -1, -1)))
+QUOTAS = st.tuples(st.sampled_from(NAMES), st.integers(0, 6))
+RESTARTS = st.sampled_from([("controller", 0), ("extension", 0)])
+STIRS = st.tuples(
+    DEMANDS | QUOTAS | RESTARTS,
+    st.tuples(LAGS, LAGS),
+    st.sampled_from([0.5, 2, 6]),
+    st.sampled_from([0.5, 2]),
+)
+
+
+def stir(world, controller, history):
+    """Returns the demand at the end."""
+    demand = 0
+    for (what, amount), lags, seconds, interval in history:
+        controller.kueue_lag, controller.cluster_lag = lags
+        match what:
+            case "demand":
+                demand = amount
+                world.gcs.set_actors(demand)
+            case "controller":
+                controller.restart()
+            case "extension":
+                world.restart()
+            case name:
+                world.quota[name] = amount
+        world.run(seconds, interval=interval)
     return demand
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_they_settle_never_flap_and_withdraw_nothing_admitted(seed):
-    rng = random.Random(seed)
-    hosts = {name: rng.choice([1, 1, 2]) for name in NAMES}
+@pytest.mark.parametrize("elastic", [True, False], ids=["elastic", "pod mode"])
+@seeded(8, shrink=False)
+@given(
+    st.fixed_dictionaries(dict.fromkeys(NAMES, st.sampled_from([1, 1, 2]))),
+    st.fixed_dictionaries(dict.fromkeys(NAMES, st.integers(0, 4))),
+    st.lists(STIRS, min_size=10, max_size=10),
+)
+def test_they_settle_never_flap_and_withdraw_nothing_admitted(elastic, hosts, quota, history):
     world = World(
         *(group(name, numOfHosts=hosts[name]) for name in NAMES),
-        quota={name: rng.randint(0, 4) for name in NAMES},
-        elastic=seed % 2 == 0,
+        quota=dict(quota),
+        elastic=elastic,
         options={"idleTimeoutSeconds": 10**6},  # so that every deletion is a withdrawal
     )
     world.annotate(names.PRIORITIES, "a=3,b=2,c=1")
     controller = world.actors[-1] = Controller(world)
-    demand = 0
-    for _ in range(10):
-        demand = stir(world, controller, rng, demand)
+    demand = stir(world, controller, history)
 
     world.run(40)
     settled, workers = world.now, world.ray.nodes

@@ -1,6 +1,6 @@
 """The pure decision. A group is spelled as its replicas, with a letter for each host's stage."""
 
-import random
+import itertools
 
 import hypothesis
 import pytest
@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from scalegate.autoscaler.caps import Group, Stage, Worker, cap
 from scalegate.autoscaler.decision import Need, withdrawals
+from tests.support.seeded import seeded
 
 # queued requested held unscheduled starting idle draining busy
 STAGES = dict(zip("qrhusidb", Stage, strict=True))
@@ -152,26 +153,32 @@ def test_only_a_slice_holds_up_a_shrink(elastic, want):
 
 
 def test_no_input_costs_an_admitted_replica_or_work():
-    dice = random.Random(1)
-    seen = 0
-    for _ in range(3000):
-        hosts = dice.choice([1, 2, 3])
-        replicas = " ".join("".join(dice.choices("qrhhhsidb", k=hosts)) for _ in range(dice.randrange(6)))
-        given = group(replicas, dice.choice([None, 0, 1, 3]), overdue=True, hosts=hosts)
-        useful = " ".join(each.id for each in given.workers if dice.random() < 0.3)
-        wanted = need(useful, dice.choice(["", "a"]), dice.random() < 0.5, a=dice.randrange(4))
-        capped = cap(given)
-        for each in withdrawals([capped], wanted, elastic=dice.random() < 0.5, shrunk=dice.random() < 0.5):
-            seen += 1
-            stages = {worker.stage for worker in each.replica.workers}
-            assert min(stages) <= Stage.HELD
-            assert Stage.BUSY not in stages
-            assert Stage.REQUESTED not in {worker.stage for worker in each.now}
-        assert capped.max_workers is None or capped.max_workers >= len(given.workers) - len(capped.hidden)
-    assert seen > 1000
+    seen = []
+
+    @seeded(100)
+    @hypothesis.given(st.data(), st.integers(1, 3), st.integers(0, 3))
+    def check(data, hosts, waiting):
+        replica = st.lists(st.sampled_from("hhhqrsidb"), min_size=hosts, max_size=hosts).map("".join)
+        replicas = " ".join(data.draw(st.lists(replica, max_size=5)))
+        useful = " ".join(f"a{n}" for n in data.draw(st.lists(st.integers(0, 14), max_size=5)))
+        for allow in None, 0, 1, 3:
+            given = group(replicas, allow, overdue=True, hosts=hosts)
+            capped = cap(given)
+            assert capped.max_workers is None or capped.max_workers >= len(given.workers) - len(capped.hidden)
+            for gang, launches, elastic, shrunk in itertools.product(["", "a"], *[(False, True)] * 3):
+                wanted = need(useful, gang, launches, a=waiting)
+                for each in withdrawals([capped], wanted, elastic=elastic, shrunk=shrunk):
+                    seen.append(each)
+                    stages = {worker.stage for worker in each.replica.workers}
+                    assert min(stages) <= Stage.HELD
+                    assert Stage.BUSY not in stages
+                    assert Stage.REQUESTED not in {worker.stage for worker in each.now}
+
+    check()
+    assert len(seen) > 1000
 
 
-@hypothesis.settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@seeded(300)
 @hypothesis.given(
     st.data(), st.integers(1, 3), st.integers(0, 3), st.integers(0, 3), st.booleans(), st.booleans()
 )

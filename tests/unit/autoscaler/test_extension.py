@@ -1,11 +1,12 @@
 """The extension among other writers, faults and restarts, on Ray's real scheduler and reconciler."""
 
 import logging
-import random
 import sys
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scalegate.autoscaler import decision, gate_poller, seams
 from scalegate.autoscaler.extension import Extension
@@ -14,6 +15,7 @@ from scalegate.contract.gates import gate_names
 from scalegate.experiment.standin_autoscaler import build_autoscaler
 from scalegate.experiment.standin_gcs import ONE_CPU
 from tests.support.rayworld import NAME, HttpError, World, group
+from tests.support.seeded import seeded
 
 FOREIGN = "example.com/maintenance"
 
@@ -415,22 +417,32 @@ class TestHalfAdmittedReplica:
         assert (world.ray.lost, world.deleted, world.failed_loops) == (0, [], 0)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_random_histories_lose_no_work_and_end_with_all_demand_placed(seed):
-    dice = random.Random(seed)
+HAPPENINGS = st.one_of(
+    st.tuples(st.just("actors"), st.sampled_from(range(7, -1, -1))),
+    st.tuples(st.just("gang"), st.sampled_from([5, 2, 0])),
+    st.tuples(st.just("request"), st.sampled_from([6, 0])),
+    st.tuples(st.just("quota"), st.tuples(st.sampled_from("ab"), st.integers(0, 4))),
+    st.just(("restart", None)),
+)
+HISTORIES = st.lists(st.tuples(HAPPENINGS, st.sampled_from([0.01, 2, 6])), min_size=12, max_size=12)
+
+
+@pytest.mark.parametrize("elastic", [True, False], ids=["elastic", "pod mode"])
+@seeded(3, shrink=False)
+@given(HISTORIES.filter(lambda history: len(set(history)) > 6))  # so few that none should be the simplest
+def test_random_histories_lose_no_work_and_end_with_all_demand_placed(elastic, history):
     groups = [group("a", priority=3), group("b", priority=2), group("c", maxReplicas=2)]
-    quota = {"a": 1, "b": 1}
-    world = World(*groups, quota=quota, elastic=seed % 2 == 0, options={"idleTimeoutSeconds": 3})
-    steps = [
-        lambda: world.gcs.set_actors(dice.randrange(8)),
-        lambda: world.gcs.set_placement_group([ONE_CPU] * dice.choice([0, 2, 5])),
-        lambda: world.gcs.request_resources([ONE_CPU] * dice.choice([0, 6])),
-        lambda: world.quota.update({dice.choice("ab"): dice.randrange(5)}),
-        world.restart,
-    ]
-    for _ in range(12):
-        dice.choice(steps)()
-        world.run(dice.choice([0.01, 2, 6]))
+    world = World(*groups, quota={"a": 1, "b": 1}, elastic=elastic, options={"idleTimeoutSeconds": 3})
+    steps = {
+        "actors": lambda count: world.gcs.set_actors(count),
+        "gang": lambda count: world.gcs.set_placement_group([ONE_CPU] * count),
+        "request": lambda count: world.gcs.request_resources([ONE_CPU] * count),
+        "quota": lambda pair: world.quota.update([pair]),
+        "restart": lambda _: world.restart(),
+    }
+    for (step, value), seconds in history:
+        steps[step](value)
+        world.run(seconds)
     world.quota.update(a=3, b=20)
     world.run(30)
     assert (world.ray.pending, world.held, world.ray.lost, world.failed_loops) == (0, {}, 0, 0)

@@ -3,10 +3,11 @@
 import copy
 import json
 import logging
-import random
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scalegate import __version__
 from scalegate.autoscaler.idle import outside
@@ -27,6 +28,7 @@ from scalegate.contract import names
 from scalegate.contract.settings import format_defaults
 from scalegate.contract.status import ACTIVE, parse_status
 from scalegate.contract.times import format_time
+from tests.support.seeded import seeded
 
 THRESHOLD = 300
 LOOP = 5
@@ -339,20 +341,34 @@ def test_waiting_for_workers_to_scale_down_is_part_of_the_threshold():
     assert world.time_to_expiry() == 4 * LOOP
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_timer_expires_one_threshold_after_the_last_doubt_and_no_sooner(seed):
-    rng = random.Random(seed)
-    threshold, longest_gap = rng.uniform(5, 120), 15
+LONGEST_GAP = 15
+LOOPS = st.floats(0.01, LONGEST_GAP)
+# Quiet loops of one length, and then a loop with an event. The share says how long before its end that was.
+STRETCHES = st.tuples(
+    st.integers(0, 60),
+    LOOPS,
+    st.tuples(st.sampled_from(["busy", "ended", "node", "restart"]), LOOPS)
+    | st.tuples(st.just("gap"), st.floats(LONGEST_GAP + 0.01, 500)),
+    st.floats(0, 1),
+)
+
+
+@seeded(100)
+@given(st.floats(5, 120), st.lists(STRETCHES, min_size=1, max_size=8))
+def test_timer_expires_one_threshold_after_the_last_doubt_and_no_sooner(threshold, stretches):
     timer, now, history = Timer(), 0.0, 0
     doubt = 0.0  # the latest moment at which there may have been work
     node_work = -LONG
-    expiries = 0
-    for _ in range(2000):
-        event = rng.choices(["none", "busy", "ended", "node", "gap", "restart"], [200, 1, 1, 1, 1, 1])[0]
-        step = rng.uniform(longest_gap + 0.01, 500) if event == "gap" else rng.uniform(0.01, longest_gap)
+    loops = [
+        loop
+        for count, length, (event, step), share in stretches
+        for loop in (*[("none", length, 0)] * count, (event, step, share))
+    ]
+    rounding = 1e-6
+    for event, step, share in loops + [("none", LOOP, 0)] * 30:
         now += step
         if event in ("ended", "node"):
-            doubt = now - rng.uniform(0, step)
+            doubt = now - share * step
         elif event != "none":
             doubt = now
         history += event == "ended"
@@ -360,13 +376,12 @@ def test_timer_expires_one_threshold_after_the_last_doubt_and_no_sooner(seed):
         timer = Timer() if event == "restart" else timer
 
         verdict = Busy("work or a failed read") if event == "busy" else Quiet(history, now - node_work)
-        expired = timer.observe(verdict, now, longest_gap) > threshold
+        expired = timer.observe(verdict, now, LONGEST_GAP + rounding) > threshold
         if expired:
-            assert now - doubt > threshold
+            assert now - doubt > threshold - rounding
         else:
-            assert now - doubt <= threshold + longest_gap
-        expiries += expired
-    assert expiries
+            assert now - doubt <= threshold + LONGEST_GAP + rounding
+    assert expired
 
 
 # What it costs.

@@ -1,11 +1,12 @@
 import csv
 import json
-import random
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scalegate.errors import UserError
 from scalegate.kube import kinds
@@ -13,6 +14,7 @@ from scalegate.manifests.text.syntax import dump_yaml
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import Group, merged
 from tests.support.explain import GPU, anywhere, data, holder, queue, ray, run, stored
+from tests.support.seeded import seeded
 
 RESERVED, SPOT = Group("reserved", priority=10, max=20), Group("spot", priority=1, max=20)
 GPUS = {"big": {"cpu": 99, GPU: 4}, "small": {"cpu": 99, GPU: 99}, "spot": 99}
@@ -187,10 +189,9 @@ def test_the_head_costs_its_sidecars_and_submitter(options, cpu):
     assert [point["starts"] for point in points] == [False, True]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_modes_agree_and_every_replica_is_accounted_for(seed):
-    dice = random.Random(seed)
-    reserved, spot, wanted = dice.randrange(6), dice.randrange(6), dice.randrange(12)
+@seeded(20)
+@given(st.integers(0, 5), st.integers(0, 5), st.integers(0, 11))
+def test_the_modes_agree_and_every_replica_is_accounted_for(reserved, spot, wanted):
     for mode in "elastic", "pod":
         objects = [*queue({"reserved": reserved, "spot": spot}), ray(mode=mode)]
         first, second = data("plan", "--replicas", f"reserved={wanted}", objects=objects)["groups"].values()

@@ -1,11 +1,14 @@
 import copy
-import random
+import functools
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scalegate.manifests.text.editing import rewrite
 from scalegate.manifests.text.syntax import parse_yaml
 from tests.support.manifests import SAMPLE
+from tests.support.seeded import seeded
 
 CASES = {
     "a new key follows the comments under the last": (
@@ -40,25 +43,36 @@ def collections_in(value):
             yield from collections_in(child)
 
 
-def change(target, rng):
-    new = copy.deepcopy(rng.choice([1, "no", "two\nlines\n", {}, {"name": "n", "k": [1]}, None]))
+VALUES = st.sampled_from([1, "no", "two\nlines\n", {}, {"name": "n", "k": [1]}, None])
+
+
+def change(target, draw):
+    new = copy.deepcopy(draw(VALUES))
     keys = list(target) if isinstance(target, dict) else list(range(len(target)))
-    if keys and rng.random() < 0.3:
-        del target[rng.choice(keys)]
-    elif keys and rng.random() < 0.5:
-        target[rng.choice(keys)] = new
+    kind = draw(st.sampled_from(["add", "replace", "delete"])) if keys else "add"
+    if kind == "delete":
+        del target[draw(st.sampled_from(keys))]
+    elif kind == "replace":
+        target[draw(st.sampled_from(keys))] = new
     elif isinstance(target, dict):
         target["new"] = new
     else:
-        target.insert(rng.randint(0, len(target)), new)
+        target.insert(draw(st.integers(0, len(target))), new)
 
 
-def test_random_changes_are_made_in_place():
+@functools.cache
+def sample():
     text = SAMPLE.read_text().split("---\n")[1]
-    for seed in range(300):
-        rng, value = random.Random(seed), parse_yaml(text).value
-        for _ in range(rng.randint(1, 4)):
-            change(rng.choice(list(collections_in(value))), rng)
-        edited = rewrite(text, value)
-        assert edited is not None, seed
-        assert parse_yaml(edited).value == value, seed
+    return text, parse_yaml(text).value
+
+
+@seeded(300)
+@given(st.data(), st.integers(1, 4))
+def test_random_changes_are_made_in_place(data, changes):
+    text, value = copy.deepcopy(sample())
+    for _ in range(changes):
+        targets = list(collections_in(value))
+        change(targets[data.draw(st.integers(0, len(targets) - 1))], data.draw)
+    edited = rewrite(text, value)
+    assert edited is not None
+    assert parse_yaml(edited).value == value

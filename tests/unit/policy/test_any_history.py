@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from scalegate.policy.memory import Memory
 from scalegate.sandbox.builders import merged
 from tests.support.objects import Policy, cluster, group, obj, pod_workloads, pods, queue, slices
+from tests.support.seeded import seeded
 
 ON_A_NODE = {"spec": {"nodeName": "old"}}
 NO_NODE = {"status": {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}}
@@ -61,9 +62,7 @@ def wait_with_no_retry_missed(policy, seconds):
         assert all(gate.allow <= each.allow for each in gate.also)
 
 
-@settings(
-    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck), max_examples=30
-)
+@seeded(30)
 @given(st.booleans(), st.integers(1, 2), st.lists(st.tuples(SCENES, STAYS, MISHAPS), min_size=3, max_size=4))
 def test_any_history_comes_to_rest_and_ends_without_a_gate(elastic, hosts, history):
     policy = Policy()

@@ -1,12 +1,14 @@
 import math
-import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scalegate.quota.ledger import Ledger, Rank
 from tests.support.objects import view_of
 from tests.support.scenes import GPU
 from tests.support.scenes_unit import cohort, holder, queue
+from tests.support.seeded import seeded
 
 SLOT = "x", GPU
 RANK = Rank(priority=5, queued=100)
@@ -109,21 +111,21 @@ def test_borrowing_level(amount, level):
     assert ledger.borrowing_level(a, SLOT, amount) == level
 
 
+LIMITS = st.sampled_from([None] * 18 + [*range(9)])
+QUOTAS, USAGE = st.tuples(st.sampled_from(range(10, -1, -1)), LIMITS, LIMITS), st.integers(0, 12)
+
+
 class Naive:
     """Kueue's formula, by plain recursion and with nothing kept."""
 
-    def __init__(self, rng):
-        def quota(limited):
-            limits = (rng.choice([None, None, rng.randint(0, 8)]) if limited else None for _ in range(2))
-            return rng.randint(0, 10), *limits
-
+    def __init__(self, draw):
         self.parent = {"c0": None}
-        for name in [f"c{n}" for n in range(1, rng.randint(1, 5))] + [
-            f"q{n}" for n in range(rng.randint(1, 6))
-        ]:
-            self.parent[name] = rng.choice([each for each in self.parent if each[0] == "c"])
-        self.quota = {name: quota(limited=parent is not None) for name, parent in self.parent.items()}
-        self.usage = {name: rng.randint(0, 12) for name in self.parent if name[0] == "q"}
+        cohorts, queues = range(1, draw(st.integers(1, 5))), range(draw(st.integers(1, 6)))
+        for name in [f"c{n}" for n in cohorts] + [f"q{n}" for n in queues]:
+            self.parent[name] = draw(st.sampled_from([each for each in self.parent if each[0] == "c"]))
+        self.quota = {name: draw(QUOTAS) for name in self.parent}
+        self.quota["c0"] = self.quota["c0"][0], None, None  # a root can have no limits
+        self.usage = {name: draw(USAGE) for name in self.parent if name[0] == "q"}
 
     def objects(self):
         for name, parent in self.parent.items():
@@ -159,18 +161,22 @@ class Naive:
 
 def test_the_ledger_follows_the_formula_through_charges_and_refunds():
     answers = set()
-    for seed in range(200):
-        rng = random.Random(seed)
-        naive = Naive(rng)
+
+    @seeded(200)
+    @given(st.data())
+    def check(data):
+        naive = Naive(data.draw)
         view = view_of(*naive.objects())
         ledger = Ledger(view)
         for _ in range(5):
-            name = rng.choice([*naive.usage])
-            amount = rng.randint(-naive.usage[name], 4)
+            name = data.draw(st.sampled_from([*naive.usage]))
+            amount = data.draw(st.integers(-naive.usage[name], 4))
             ledger.charge(view.queue_named.one(name), {SLOT: amount})
             naive.usage[name] += amount
             for name in naive.usage:
                 answer = ledger.available(view.queue_named.one(name), SLOT)
-                assert answer == max(0, naive.available(name)), f"seed {seed}, {name}"
+                assert answer == max(0, naive.available(name)), name
                 answers.add(answer)
+
+    check()
     assert answers >= set(range(25))
