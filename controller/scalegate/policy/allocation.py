@@ -109,7 +109,7 @@ class Allocator:
             "asked": asked,
             "short": short,
             "refused": (short or asked > held) and _is_refused(member, group, [waiting], short),
-            "disagreed": waiting.disagreed and asked > held and _is_blamed(waiting, name),
+            "disagreed": waiting.disagreed and asked > held and is_blamed(waiting, name),
             "shortages": waiting.shortages[name].shortages if name in waiting.shortages else (),
             "more": None if flavors is None else Ask(name, pod_set.shape, cost, flavors=flavors),
             # Against the older rule, which we assume once no Workload shows otherwise.
@@ -156,7 +156,7 @@ def _is_refused(member: Member, group: Group, workloads: list[WaitingWorkload], 
     return short and held_back and any(each.unanswered for each in workloads)
 
 
-def _is_blamed(waiting: WaitingWorkload, pod_set: str) -> bool:
+def is_blamed(waiting: WaitingWorkload, pod_set: str) -> bool:
     """If Kueue names one of the groups that grew, the others are spared. It names them next if it erred."""
     asks = waiting.request.asks if waiting.request else {}
     grown = [name for name in waiting.groups if waiting.wanted[name] > asks[name].held]

@@ -374,6 +374,22 @@ def test_it_asks_for_less_and_less_before_it_gives_up():
     assert tried == [5, 3, 2]
 
 
+OTHERS_FAULT = {
+    "its quota is short": (1, "no"),
+    "Kueue names it": (
+        9,
+        'couldn\'t assign flavors to pod set b: topology "t" allows to fit only 1 out of 3 pod(s)',
+    ),
+}
+
+
+@pytest.mark.parametrize(("quota", "verdict"), OTHERS_FAULT.values(), ids=list(OTHERS_FAULT))
+def test_a_refusal_for_another_group_does_not_lower_the_allowance(quota, verdict):
+    trimmed = cluster(group("a", 5), group("b", 3), gates={"a": Gate(5, KUEUE_DISAGREES, T0, T0 + 60)})
+    asked = slices({"a": 1, "b": 0}, {"a": 5, "b": 3}, verdict=verdict)
+    assert Policy().show(queue(a=99, b=quota), trimmed, asked).wait(10).allowances() == {"a": 5, "b": 1}
+
+
 def test_with_nobody_to_trim_the_slice_it_ends_at_what_is_admitted():
     assert gate_of(Policy().show(*disagreeing(9)).wait(61)) == (KUEUE_DISAGREES, 1)
 

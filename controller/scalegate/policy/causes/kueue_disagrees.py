@@ -4,6 +4,7 @@ A slice is admitted whole or not at all. So the allowance goes down in steps, un
 """
 
 from scalegate.contract.gates import KUEUE_DISAGREES, Gate
+from scalegate.policy.allocation import is_blamed
 from scalegate.policy.causes.limit import Cause, Ended, GroupFacts, Limit
 from scalegate.policy.verdict import is_for_topology, is_fresh, pods_too_many
 
@@ -17,12 +18,20 @@ def _assess(facts: GroupFacts, gate: Gate | None) -> Limit | Ended | None:
     if allocation.short and allocation.refused and not allocation.disagreed:
         return Ended("the quota no longer suffices either")
 
-    pending = facts.member.pending
-    if pending and allocation.refused and allocation.wanted <= gate.allow and is_fresh(pending):
+    if allocation.refused and allocation.wanted <= gate.allow and _is_refused_for_this_group(facts):
         lower = facts.lasted(("refused when trimmed", allocation.asked), timers.verdict_grace)
     else:
         lower = allocation.disagreed and facts.lasted(("refused at", gate.allow), timers.disagree_after)
     return _limit(facts, _next_try(facts, min(allocation.wanted, gate.allow)) if lower else gate.allow)
+
+
+def _is_refused_for_this_group(facts: GroupFacts) -> bool:
+    """The demand that was trimmed away grows another group of the slice, which may be the one at fault."""
+    return any(
+        each.fits and is_fresh(each.workload) and is_blamed(each, facts.allocation.group.pod_set)
+        for each in facts.waiting
+        if each.workload is facts.member.pending
+    )
 
 
 def _next_try(facts: GroupFacts, refused: int) -> int:
