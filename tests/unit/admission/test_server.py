@@ -32,17 +32,17 @@ CLUSTER = ray_object(RAY_CLUSTER, "ray", [Group("reserved", priority=1)], "ray:2
 
 
 class Api:
-    """Every namespace but `other` has the label."""
+    """Namespaces have the label unless they are in `unlabelled`."""
 
     def __init__(self):
-        self.written = []
+        self.written, self.unlabelled = [], {"other"}
         self.awake = threading.Event()
         self.awake.set()
 
     def get(self, kind, namespace, name):
         self.awake.wait()
         if kind is NAMESPACE:
-            return {"metadata": {"labels": {ENABLED: "true"} if name != "other" else {}}}
+            return {"metadata": {"labels": {ENABLED: "true"} if name not in self.unlabelled else {}}}
         return {"metadata": {"name": name, "uid": "1"}} if kind is WEBHOOK_CONFIGURATION else None
 
     def request(self, method, path, body=None, **_):
@@ -144,6 +144,12 @@ def test_nothing_is_stored_for_a_dry_run_an_update_or_a_namespace_without_the_la
         assert "patch" not in server.review(head_pod(), **fields)
     assert "patch" in server.review(head_pod(), dryRun=True)
     assert server.api.written == []
+
+
+def test_a_change_of_the_namespace_counts_for_the_very_next_head(server):
+    assert "patch" not in server.review(head_pod(), namespace="other")
+    server.api.unlabelled.clear()
+    assert "patch" in server.review(head_pod(), namespace="other")
 
 
 def test_a_slow_api_server_costs_no_head_its_extension_and_a_burst_stores_the_zip_once(server):

@@ -72,7 +72,7 @@ class Reviewer:
         self._client = client
         self._view = view
         self._scope = scope
-        self._namespace = Shared(lambda name: client.get(NAMESPACE, None, name) or {})
+        self._namespace = Shared(self._read_namespace)
         self._store_zip = Shared(Delivery(client, configuration).store)
 
     async def answer(self, request: Request) -> Answer:
@@ -106,10 +106,7 @@ class Reviewer:
     async def _prepared(self, request: Request, patch: Patch) -> Answer:
         """The answer for a head that can take the extension, once the zip is stored."""
         try:
-            namespace = await self._namespace(request.namespace)
-            # The API server has checked the label, but anyone who reaches our port can send a request.
-            labelled = dig(namespace, "metadata", "labels", ENABLED) == "true"
-            if not labelled or await self._head_is_ignored(request, namespace):
+            if await self._is_left_alone(request.namespace, await self._settings_of_head(request)):
                 return _UNCHANGED
             if not request.dry_run:
                 await self._store_zip(request.namespace)
@@ -117,20 +114,19 @@ class Reviewer:
             return _declined(request, f"cannot store the ConfigMap {INJECTED_CONFIG_MAP} ({error})")
         return Answer(Result.INJECTED, patch)
 
-    async def _head_is_ignored(self, request: Request, namespace: Json) -> bool:
+    async def _settings_of_head(self, request: Request) -> Settings:
         """A pod does not carry its cluster's annotations. The view spares most heads a request for them."""
         owners = dig(request.obj, "metadata", "ownerReferences") or []
         owner = next((each for each in owners if each["kind"] == RAY_CLUSTER.name), None)
-        known = owner and self._view.clusters.get(owner["uid"])
-        if known:
-            return _is_ignored(known.settings, namespace)
-        cluster = None
-        if owner:
-            with contextlib.suppress(ApiError):
-                cluster = await asyncio.to_thread(
-                    self._client.get, RAY_CLUSTER, request.namespace, owner["name"]
-                )
-        return _is_ignored(settings_of(cluster or {}), namespace)
+        if owner is None:
+            return Settings()
+        if known := self._view.clusters.get(owner["uid"]):
+            return known.settings
+        try:
+            cluster = await asyncio.to_thread(self._client.get, RAY_CLUSTER, request.namespace, owner["name"])
+        except ApiError:
+            cluster = None
+        return settings_of(cluster or {})
 
     async def _ray_object(self, request: Request) -> Answer:
         try:
@@ -139,15 +135,29 @@ class Reviewer:
             return Answer(Result.SKIPPED, warning=f"the priorities are not saved: {error}")
         if not patch:
             return _UNCHANGED
-        namespace: Json = {}
         with contextlib.suppress(TimeoutError, ApiError):
             async with asyncio.timeout(_PATIENCE):
-                namespace = await self._namespace(request.namespace)
-        if _is_ignored(settings_of(as_cluster(request.obj)), namespace):
-            return _UNCHANGED
+                if await self._is_left_alone(request.namespace, settings_of(as_cluster(request.obj))):
+                    return _UNCHANGED
         overruled = f"{names.PRIORITIES} now follows the groups' priority fields; make the two agree"
         had_own = names.PRIORITIES in annotations(request.obj)
         return Answer(Result.ANNOTATED, patch, overruled if had_own else "")
+
+    async def _is_left_alone(self, name: str, settings: Settings) -> bool:
+        """By the Namespace itself, since a new cluster has not been handed its defaults yet."""
+
+        def says_so(namespace: Json) -> bool:
+            # The API server has checked the label, but anyone who reaches our port can send a request.
+            labelled = dig(namespace, "metadata", "labels", ENABLED) == "true"
+            return not labelled or Settings(settings.own, namespace_defaults(namespace)).ignored
+
+        # There is no second chance for a head, so a copy that may be seconds old does not turn it down.
+        return says_so(await self._namespace(name)) and says_so(
+            await asyncio.to_thread(self._read_namespace, name)
+        )
+
+    def _read_namespace(self, name: str) -> Json:
+        return self._client.get(NAMESPACE, None, name) or {}
 
 
 def _declined(request: Request, reason: object) -> Answer:
@@ -156,8 +166,3 @@ def _declined(request: Request, reason: object) -> Answer:
         log.warning("a head pod starts without the extension: %s", reason, extra={"cluster": cluster})
     note = annotation_patch(request.obj, NOT_INJECTED, str(reason))
     return Answer(Result.SKIPPED, note, f"the head pod runs Ray's stock autoscaler: {reason}")
-
-
-def _is_ignored(settings: Settings, namespace: Json) -> bool:
-    """By the Namespace itself, since a new cluster has not been handed its defaults yet."""
-    return Settings(settings.own, namespace_defaults(namespace)).ignored
