@@ -1,5 +1,6 @@
 """Whether to end a cluster that is marked idle. Every doubt keeps it alive."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -9,7 +10,7 @@ from scalegate.contract.settings import Source
 from scalegate.contract.times import LATEST, format_duration, format_time
 from scalegate.model.clusters import Cluster
 from scalegate.model.endings import Ended, parse_ended
-from scalegate.model.extension import has_extension
+from scalegate.model.extension import expects_extension
 from scalegate.model.quantity import format_amount, summed
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
@@ -22,6 +23,8 @@ from scalegate.policy.notices import Notice
 CONFIRMATION_LASTS = 15.0
 # An extension that has not marked its cluster this long after expiry is hung, gone, or too old to know.
 OVERDUE_AFTER = 60.0
+UNCONFIRMED = "its extension has stopped confirming it, or the head's clock is behind"
+_ADVISED_KEEP = 4 * 3600
 
 
 class Ending(StrEnum):
@@ -64,11 +67,27 @@ def objection(view: View, cluster: Cluster) -> str | None:
         return f"idle termination is off; {mend}"
     # Only an owner who opts in can know of another writer, so a Namespace's default does not trust one.
     opted_in = names.IDLE_SECONDS in cluster.settings.own
-    if cluster.mark(names.AUTOSCALER) is not None or has_extension(view, cluster) or not opted_in:
+    if cluster.mark(names.AUTOSCALER) is not None or expects_extension(view, cluster) or not opted_in:
         record = cluster.autoscaler
         if record is None or record.uid != cluster.uid or record.expired_at is None:
             return "this cluster's own autoscaler has not confirmed it"
     return None
+
+
+def confirmation_lapses_at(cluster: Cluster) -> float:
+    """From then on the mark is a left-over, as of a head that came back without the extension."""
+    confirmed_at = cluster.autoscaler.confirmed_at if cluster.autoscaler else None
+    return math.inf if confirmed_at is None else confirmed_at + OVERDUE_AFTER
+
+
+def keep_command(cluster: Cluster, setting: IdleSetting, idle_since: float, due_at: float) -> str | None:
+    """What would keep the cluster past `due_at`. None where its Namespace allows no more."""
+    limit = math.inf if setting.max_keep is None else setting.max_keep
+    fixed = cluster.settings.enforced and cluster.settings.default(names.KEEP_UNTIL)
+    if fixed or idle_since + limit <= due_at:
+        return None
+    span = format_duration(math.floor(min(_ADVISED_KEEP, limit)))
+    return f"scalegate keep {cluster.name} -n {cluster.namespace} --for {span}"
 
 
 def _decide(view: View, cluster: Cluster, stopwatch: Stopwatch, timers: Timers) -> IdleDecision:
@@ -103,13 +122,22 @@ def _count_down(
         return _spared(cluster, f"{names.KEEP_UNTIL} keeps it" if kept else "its threshold is longer now")
     if not cluster.idle_expired and stopwatch.reached(uid, due_at + OVERDUE_AFTER):
         return IdleDecision(cluster)
-    if cluster.settings.defaults:
+    if cluster.idle_expired and stopwatch.reached(uid, confirmation_lapses_at(cluster)):
+        return _spared(cluster, UNCONFIRMED)
+    if cluster.settings.defaults or _may_have_lost_defaults(view, cluster, due_at):
         # Somebody else may have just shortened the threshold. The owner still gets the whole warning.
         due_at = max(due_at, stopwatch.since(uid, ("warned", setting)) + warning)
     if not (stopwatch.reached(uid, due_at) and cluster.idle_expired):
         notice = _early_warning(cluster, setting, idle_since, due_at) if warning else None
         return IdleDecision(cluster, notice=notice, due_at=due_at if warning else None)
     return replace(_after_expiry(view, cluster, setting, stopwatch, timers), due_at=due_at)
+
+
+def _may_have_lost_defaults(view: View, cluster: Cluster, due_at: float) -> bool:
+    """It was marked long after it was due, as happens when a Namespace's last setting is taken off."""
+    expired_at = cluster.autoscaler.expired_at if cluster.autoscaler else None
+    late = expired_at is not None and expired_at > due_at + OVERDUE_AFTER
+    return late and view.namespace_named.one(cluster.namespace) is not None
 
 
 def _idle_since(cluster: Cluster, setting: IdleSetting, stopwatch: Stopwatch) -> float | None:
@@ -178,11 +206,12 @@ def _spared(cluster: Cluster, reason: str | None) -> IdleDecision:
 
 
 def _early_warning(cluster: Cluster, setting: IdleSetting, idle_since: float, due_at: float) -> Notice:
+    command = keep_command(cluster, setting, idle_since, due_at)
+    advice = f"To keep it: {command}" if command else "Its Namespace lets nobody keep it longer"
     return Notice(
         notices.IDLE_SOON,
         f"The cluster has been idle since {format_time(idle_since)}, and will be {setting.fate} after "
-        f"{format_time(due_at)} unless work arrives. "
-        f"To keep it: scalegate keep {cluster.name} -n {cluster.namespace} --for 4h",
+        f"{format_time(due_at)} unless work arrives. {advice}",
     )
 
 

@@ -34,7 +34,11 @@ def assert_says(found, pattern):
     assert all(re.search(pattern, each) for each in found), found
 
 
-@pytest.mark.parametrize(("head", "ended"), [(STOCK, True), (INJECTED, False)], ids=["stock", "injected"])
+@pytest.mark.parametrize(
+    ("head", "ended"),
+    [(STOCK, True), (INJECTED, False), (LABELLED, False)],
+    ids=["stock", "injected", "before its first head"],
+)
 def test_a_mark_that_the_injected_extension_has_not_confirmed_ends_nothing(head, ended):
     view, memory = (
         view_of(cluster(annotations={names.IDLE_SECONDS: "120", names.IDLE_EXPIRED: "true"}), head),

@@ -74,6 +74,18 @@ WORDS = {
         "as long as its Namespace allows",
     ),
     "overdue": (idle_for(3600), {}, "unknown", "should have marked it at 2027-01-15T07:30:00Z"),
+    "no keep would hold": (
+        idle_for(600) | defaults({names.MAX_KEEP: "0"}),
+        {},
+        "idle 10m of 30m, expires 08:20Z",
+        "Its Namespace lets nobody keep it past 2027-01-15T08:20:00Z.",
+    ),
+    "marked by an extension that is gone": (
+        idle_for(3600, expiredAt=format_time(T0 - 1800), confirmedAt=format_time(T0 - 1790)) | EXPIRED,
+        {},
+        "unknown",
+        "stopped confirming",
+    ),
     "kept for good": (idle_for(600) | {names.KEEP_UNTIL: "x"}, {}, "idle 10m, kept", "keeps it for good"),
     "busy and kept": (
         SECONDS | record(busy="x") | kept(60),

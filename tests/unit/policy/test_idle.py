@@ -142,6 +142,8 @@ ENDED_AT = {
     "the Namespace has just asked to keep it": (lambda t: [expired(t)[0], namespace(until(10**6))], None),
     "the default is made up": (lambda t: [expired(t, NO_THRESHOLD, DEFAULT)[0], namespace()], None),
     "the Namespace cannot be read": (lambda t: expired(t, {}, SUSPEND)[0], None),
+    "the Namespace's only setting, a keep, is taken off": (lambda t: expired(t, idle_since=-9000), 90),
+    "the Namespace never had a setting": (lambda t: expired(t), 30),
     "a default trusts no other writer": (lambda t: handed(marked(NO_THRESHOLD), namespace(DEFAULT)), None),
 }
 
@@ -149,6 +151,12 @@ ENDED_AT = {
 @pytest.mark.parametrize(("objects_at", "second"), ENDED_AT.values(), ids=list(ENDED_AT))
 def test_keeping_and_defaults(objects_at, second):
     assert watch(objects_at)[0] == second
+
+
+def test_a_mark_that_nobody_confirms_any_more_stops_announcing_an_end():
+    _, decision = watch(lambda t: marked(record(10, idle_since=-120)))
+    assert (decision.notice.reason, decision.due_at) == (notices.IDLE_KEPT, None)
+    assert "stopped confirming" in decision.notice.note
 
 
 def resting(seconds, own=None, **more):
@@ -173,6 +181,23 @@ def test_the_warning_comes_before_expiry(made, warned, due):
     assert (then.notice.reason, then.notice.type, then.due_at) == ("IdleSoon", "Warning", T0 + due)
     assert f"will be deleted after {format_time(T0 + due)}" in then.notice.note
     assert "scalegate keep ray -n team" in then.notice.note
+
+
+@pytest.mark.parametrize(
+    ("own", "defaults", "advice"),
+    [
+        ({}, {names.MAX_KEEP: "86400"}, "--for 4h"),
+        ({}, {names.MAX_KEEP: "5400"}, "--for 1h30m"),
+        ({}, {names.MAX_KEEP: "3600"}, "Its Namespace lets nobody keep it longer"),
+        (until(10**6), {names.MAX_KEEP: "3700"}, "Its Namespace lets nobody keep it longer"),
+        ({}, until(-1) | ENFORCE, "Its Namespace lets nobody keep it longer"),
+    ],
+    ids=["a wide limit", "a short limit", "a limit of one threshold", "the limit is used up", "enforced"],
+)
+def test_the_warning_advises_only_a_keep_that_would_hold(own, defaults, advice):
+    view = view_of(handed(resting(3600, own), namespace(defaults)))
+    note = decide_idle(view, view.clusters.get("ray"), Memory(), T0 + 3500, Timers()).notice.note
+    assert note.endswith(advice)
 
 
 def test_the_warning_ends_where_the_extension_never_marks_the_cluster():

@@ -12,7 +12,7 @@ from scalegate.model.clusters import Cluster
 from scalegate.model.endings import Ended, parse_ended
 from scalegate.model.extension import has_extension
 from scalegate.model.view import View
-from scalegate.policy.idle import OVERDUE_AFTER, objection
+from scalegate.policy.idle import OVERDUE_AFTER, UNCONFIRMED, confirmation_lapses_at, keep_command, objection
 
 _FIRST_RELEASE = "0.1.0"  # of the extension, which reads only the cluster's own threshold
 
@@ -59,7 +59,8 @@ def _reported(view: View, cluster: Cluster, setting: IdleSetting, now: float) ->
     due = setting.expires_at(now - setting.seconds if since is None else since)
     expires_at = due if due < LATEST else None
     if cluster.idle_expired:
-        if doubt := objection(view, cluster):
+        lapsed = UNCONFIRMED if now >= confirmation_lapses_at(cluster) else None
+        if doubt := objection(view, cluster) or lapsed:
             return Idle(Idleness.UNKNOWN, f"{names.IDLE_EXPIRED} ends nothing here: {doubt}")
         # An older extension, or another writer, marks a cluster that is kept too.
         return Idle(Idleness.EXPIRED if due <= now + 1 else Idleness.IDLE, since=since, expires_at=expires_at)
@@ -135,8 +136,13 @@ def idle_sentence(idle: Idle, cluster: Cluster, now: float) -> str:
     if idle.expires_at is None:
         return f"{rested}, but {names.KEEP_UNTIL} keeps it for good." if setting.keep_until else f"{rested}."
     left, due = format_duration(idle.expires_at - now), format_time(idle.expires_at)
-    if not _is_kept(idle, setting):
-        advice = f"To keep it past {due}: scalegate keep {name} --for 4h"
+    if idle.since is not None and not _is_kept(idle, setting):
+        command = keep_command(cluster, setting, idle.since, idle.expires_at)
+        advice = (
+            f"To keep it past {due}: {command}"
+            if command
+            else f"Its Namespace lets nobody keep it past {due}."
+        )
         return f"{rested}, and is {fate} in about {left}. {advice}"
     limited = ", as long as its Namespace allows" if idle.expires_at < (setting.keep_until or 0) else ""
     return f"{rested}, and is kept until {due}{limited}. If it is still idle then, in {left}, it is {fate}."
