@@ -12,11 +12,10 @@ class Stage(IntEnum):
     QUEUED = 0  # known to the autoscaler only
     REQUESTED = 1  # counted in `replicas`, but without a pod
     HELD = 2  # its pod has a scheduling gate
-    UNSCHEDULED = 3  # admitted, but without a node. Under Kueue's gates alone this counts as STARTING
-    STARTING = 4
-    IDLE = 5
-    DRAINING = 6  # asked to stop, which it refuses if it has work by then
-    BUSY = 7
+    STARTING = 3
+    IDLE = 4
+    DRAINING = 5  # asked to stop, which it refuses if it has work by then
+    BUSY = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +25,11 @@ class Worker:
     replica: str = ""  # the name that the hosts of one replica share
     overdue: bool = False  # held for longer than an admission takes
     rejected: bool = False  # held by an admission check that has failed for good
+    unscheduled: bool = False  # STARTING, but without a node. Under Kueue's gates alone nobody asks
+
+    @property
+    def has_node(self) -> bool:
+        return self.stage > Stage.HELD and not self.unscheduled
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,7 @@ class Replica:
 
     @property
     def scheduled(self) -> bool:
-        return all(worker.stage > Stage.UNSCHEDULED for worker in self.workers)
+        return all(worker.has_node for worker in self.workers)
 
     @property
     def rejected(self) -> bool:
@@ -82,11 +86,13 @@ class Cap:
         if self.group.allow is not None:
             # A host with work keeps its replica alive, but there is no room for the other hosts. So does one
             # with a node under the other causes, and Ray must see it to scale it down when it is idle.
-            least = Stage.STARTING if self.group.other_cause else Stage.BUSY
             for replica in self.settled[self.group.allow :]:
                 if not replica.scheduled:
-                    ids.update(worker.id for worker in replica.workers if worker.stage < least)
+                    ids.update(one.id for one in replica.workers if not self._keeps_replica(one))
         return frozenset(ids)
+
+    def _keeps_replica(self, host: Worker) -> bool:
+        return host.has_node if self.group.other_cause else host.stage is Stage.BUSY
 
     @property
     def undecided(self) -> bool:
@@ -149,7 +155,7 @@ def cap(group: Group) -> Cap:
 
 def _is_settled(replica: Replica, group: Group) -> bool:
     """KubeRay deletes all hosts of a replica at once, so one host can keep the others."""
-    has_node = any(worker.stage > Stage.UNSCHEDULED for worker in replica.workers)
+    has_node = any(worker.has_node for worker in replica.workers)
     return replica.untouchable or (group.other_cause and has_node)
 
 

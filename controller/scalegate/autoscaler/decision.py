@@ -73,8 +73,8 @@ def withdrawals(
     blocking = demand_waits or (elastic and (shrunk or probing))
     # Trimming a gang to the caps would get a part admitted that cannot run.
     # The slice counts a replica from its request on, and Kueue can refuse it before it has a pod.
-    asked = Stage.REQUESTED, Stage.HELD, Stage.UNSCHEDULED
-    whole = not blocking and any(one.has(stage) for each in caps for one in each.surplus for stage in asked)
+    surplus = (worker for each in caps for replica in each.surplus for worker in replica.workers)
+    whole = not blocking and any(one.stage is not Stage.QUEUED and not one.has_node for one in surplus)
     return [
         Withdrawal(each.group.name, replica, reason)
         for each in caps
@@ -89,7 +89,7 @@ def withdrawals(
 def _above_cap(capped: Cap, need: Need, elastic: bool, blocking: bool) -> Iterator[tuple[Replica, str]]:
     group = capped.group
     # Kueue would hand the odd pod's quota to the next replica in its queue, so all of them go.
-    partial = any(each.has(Stage.STARTING) or each.has(Stage.IDLE) for each in capped.surplus)
+    partial = any(worker.has_node for each in capped.surplus for worker in each.workers)
     wanted = math.ceil(need.waiting.get(group.name, 0) / group.hosts)
     too_early = not elastic and capped.undecided and len(_unneeded(capped, need)) < len(capped.pending)
     for place, replica in enumerate(capped.surplus[capped.spare :], capped.spare):

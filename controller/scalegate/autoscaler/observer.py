@@ -32,7 +32,7 @@ _OTHER_CAUSES = frozenset({NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED, ADMISSION_CHECK
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """A worker as Ray sees it: one whose pod is held or has no node is STARTING."""
+    """A worker as Ray sees it: one with a held pod is STARTING."""
 
     id: str
     group: str
@@ -73,10 +73,17 @@ class Observer:
         workers: dict[str, list[Worker]] = defaultdict(list)
         for each in sorted(instances, key=lambda each: _kueues_order(each, pods)):
             pod = pods.get(each.pod)
-            stage = _stage(each, pod, each.group in other_cause)
-            replica = pod.replica if pod else ""
+            stage = Stage.HELD if pod and pod.gates and each.stage is Stage.STARTING else each.stage
+            no_node = stage is Stage.STARTING and pod is not None and not pod.has_node
             workers[each.group].append(
-                Worker(each.id, stage, replica, each.pod in overdue, each.pod in rejected)
+                Worker(
+                    each.id,
+                    stage,
+                    pod.replica if pod else "",
+                    overdue=each.pod in overdue,
+                    rejected=each.pod in rejected,
+                    unscheduled=no_node and each.group in other_cause,
+                )
             )
         groups = tuple(
             Group(
@@ -178,14 +185,6 @@ class Observer:
 
 def _has_foreign_gate(group: Json) -> bool:
     return any(name != names.QUOTA_GATE for name in gate_names(group))
-
-
-def _stage(instance: Instance, pod: Pod | None, other_cause: bool) -> Stage:
-    if pod is None or instance.stage is not Stage.STARTING:
-        return instance.stage
-    if pod.gates:
-        return Stage.HELD
-    return Stage.UNSCHEDULED if other_cause and not pod.has_node else Stage.STARTING
 
 
 def _kueues_order(instance: Instance, pods: Mapping[str, Pod]) -> tuple[str, str]:

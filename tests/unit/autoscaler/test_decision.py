@@ -10,15 +10,21 @@ from scalegate.autoscaler.caps import Group, Stage, Worker, cap
 from scalegate.autoscaler.decision import Need, withdrawals
 from tests.support.seeded import seeded
 
-# queued requested held unscheduled starting idle draining busy
-STAGES = dict(zip("qrhusidb", Stage, strict=True))
+# queued requested held starting idle draining busy, and u for one that is starting without a node
+STAGES = dict(zip("qrhsidb", Stage, strict=True)) | {"u": Stage.STARTING}
 
 
 def group(replicas, allow=None, name="a", overdue=False, **fields):
     """`group("b h h")` has workers a0, a1 and a2. Only pods know their replica."""
     hosts = [(f"replica{n}", letter) for n, replica in enumerate(replicas.split()) for letter in replica]
     workers = tuple(
-        Worker(f"{name}{n}", STAGES[letter], "" if letter in "qr" else replica, overdue and letter == "h")
+        Worker(
+            f"{name}{n}",
+            STAGES[letter],
+            "" if letter in "qr" else replica,
+            overdue and letter == "h",
+            unscheduled=letter == "u",
+        )
         for n, (replica, letter) in enumerate(hosts)
     )
     return Group(name, workers, allow, **fields)
@@ -188,7 +194,7 @@ def test_under_the_other_causes_no_replica_with_a_node_goes(data, hosts, allow, 
     wanted = need(launches=data.draw(st.booleans()), a=data.draw(st.integers(0, 4)))
     capped = cap(made)
     found = withdrawals([capped], wanted, elastic=elastic, shrunk=False)
-    assert all(worker.stage <= Stage.UNSCHEDULED for each in found for worker in each.replica.workers)
+    assert not any(worker.has_node for each in found for worker in each.replica.workers)
     assert len({each.replica for each in found}) == len(found)
     before = len(capped.settled + capped.pending + capped.surplus)
     assert before - len(found) >= min(before, least)

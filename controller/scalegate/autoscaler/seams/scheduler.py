@@ -83,7 +83,7 @@ class FallbackScheduler:
         self._provider.withdrawing(
             [by_id[one.id].cloud_instance_id for one in each.now]
             for each in withdrawn
-            if any(one.stage in (Stage.HELD, Stage.UNSCHEDULED) for one in each.now)
+            if any(one.stage is Stage.HELD or one.unscheduled for one in each.now)
         )
         self._provider.withdrawing([name] for name in _timed_out_beside_work(request, pods, seen.groups))
         launch_limit.hosts.set({group.name: group.hosts for group in seen.groups})
