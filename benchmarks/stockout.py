@@ -18,7 +18,7 @@ def measure(run):
     trials = range(run.scaled(TRIALS))
     with contextlib.ExitStack() as stack:
         scenes = [stack.enter_context(run.scene()) for _ in trials]
-        drivers = in_parallel(_start, scenes)
+        drivers = [_start(scene) for scene in scenes]  # side by side, heads miss Ray's 30 s to start
         for scene in scenes:
             stack.enter_context(run.controller(scene)).start(f"--unschedulable-after={WAIT}s")
         # They mostly wait, so they run side by side, more than one of Ray's loops apart.
