@@ -162,8 +162,10 @@ def test_a_cluster_refused_as_a_whole_is_gated_until_it_starts(scene, controller
     scene.wait_for(lambda: not scene.gates() and scene.admitted() == {"reserved": 4}, "the start")
 
 
+@pytest.mark.sandbox_only
 def test_topology_that_cannot_be_computed_ends_in_a_disagreement_and_a_retry(scene, stopped_controller):
     controller = stopped_controller.start("--disagree-after=2s", "--retry-after=3s")
+    scene.nodes("reserved", 0)
     scene.queue()
     levels = {"levels": [{"nodeLabel": "kubernetes.io/hostname"}]}
     topology = kinds.Kind(kinds.WORKLOAD.api_version, "Topology", "topologies", namespaced=False)

@@ -6,10 +6,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from scalegate.contract import names
 from scalegate.kube.kinds import RAY_CLUSTER
+from scalegate.model.view import View
+from scalegate.operator.admission.server import Webhook
+from scalegate.operator.settings import Settings, WebhookSettings
 from scalegate.sandbox.cache import cached
 from tests.support.install import CHART, ROOT, documents, only, pod_spec, render, run
 
@@ -102,5 +106,10 @@ def test_a_live_controller_has_every_metric_that_is_used(promtool, scene, contro
             assert labels_in(query) <= labels[name] | SCRAPE_LABELS, query
 
     manual = (ROOT / "docs" / "monitoring.md").read_text()
-    served = set(re.findall(r"(?m)^# TYPE (scalegate_\w+) ", text))
+    of_the_webhook = CollectorRegistry()
+    Webhook(
+        Settings(), WebhookSettings(name="unserved", address=("", 0)), scene.client, View(), of_the_webhook
+    )
+    served = set(re.findall(r"(?m)^# TYPE (scalegate_\w+) ", text + generate_latest(of_the_webhook).decode()))
+    served -= {"scalegate_webhook_requests_created"}  # the controller turns these off
     assert set(re.findall(r"`(scalegate_\w+)`", manual)) == served

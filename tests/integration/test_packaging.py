@@ -54,6 +54,9 @@ def test_kustomize_installs_what_the_chart_does(tmp_path, components, values):
         for obj in objects:
             for label in ("managed-by", "version"):
                 obj["metadata"]["labels"].pop(f"app.kubernetes.io/{label}", None)
+        # A component appends its flags, and of two with one name the later wins.
+        (container,) = pod_spec(objects)["containers"]
+        container["args"] = {arg.partition("=")[0].replace("--no-", "--"): arg for arg in container["args"]}
         return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj["kind"] != "Namespace"}
 
     # Another namespace than the default shows that nothing is left pointing at that.

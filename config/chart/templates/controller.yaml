@@ -73,8 +73,8 @@ spec:
             {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
-            {{- else if not .Values.idleActions.enabled }}
-            - --no-idle-actions
+            {{- else }}
+            - {{ ternary "--idle-actions" "--no-idle-actions" .Values.idleActions.enabled }}
             {{- end }}
             {{- if .Values.kueueConfig }}
             - --kueue-config=/etc/scalegate/kueue.yaml
