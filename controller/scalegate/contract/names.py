@@ -7,6 +7,7 @@ GATES = "scalegate.dev/gates"
 FALLBACKS = "scalegate.dev/fallbacks"
 REPLICAS_BEFORE = "scalegate.dev/replicas-before"
 REARRANGED_AT = "scalegate.dev/rearranged-at"
+ROOM = "scalegate.dev/room"
 DEFAULTS = "scalegate.dev/defaults"
 SUSPENDED = "scalegate.dev/suspended"
 
@@ -22,6 +23,8 @@ KEEP_UNTIL = "scalegate.dev/keep-until"
 IGNORE = "scalegate.dev/ignore"
 CAUSES = "scalegate.dev/causes"
 ON_REFUSAL = "scalegate.dev/on-refusal"
+RETURN_AFTER = "scalegate.dev/return-after-seconds"
+BORROWING = "scalegate.dev/borrowing"
 RANK_BY = "scalegate.dev/rank-by"
 
 # Written by users to wake a suspended cluster, and answered by the controller.

@@ -31,6 +31,8 @@ CLUSTER_SETTINGS = (
     names.RANK_BY,
     names.CAUSES,
     names.ON_REFUSAL,
+    names.RETURN_AFTER,
+    names.BORROWING,
     names.IDLE_SECONDS,
     names.IDLE_ACTION,
     names.KEEP_UNTIL,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from scalegate.contract import names
-from scalegate.contract.fields import FieldError, compact_json, json_object
+from scalegate.contract.fields import MAX_INT32, FieldError, compact_json, json_object
 from scalegate.contract.times import format_time, parse_time
 
 ACTIVE = "active"
@@ -35,6 +35,8 @@ class AutoscalerStatus:
     expired_at: float | None = None
     confirmed_at: float | None = None
     expires_at: float | None = None  # if nothing happens until then; the first release leaves it out
+    # By group, the replicas in all that it would have once the workers that are ready to move back have.
+    wants: tuple[tuple[str, int], ...] = ()
 
 
 def parse_status(text: str) -> AutoscalerStatus:
@@ -44,7 +46,10 @@ def parse_status(text: str) -> AutoscalerStatus:
     except ValueError as error:
         raise FieldError(names.AUTOSCALER, str(error), _MEND) from None
     texts = {name: str(record.get(key) or "") for key, name in _TEXTS.items()}
-    return AutoscalerStatus(**texts, **times)  # type: ignore[arg-type]
+    wants = record.get("wants")
+    pairs = sorted(wants.items()) if isinstance(wants, dict) else []
+    counts = tuple((group, n) for group, n in pairs if type(n) is int and 0 <= n <= MAX_INT32)
+    return AutoscalerStatus(**texts, **times, wants=counts)  # type: ignore[arg-type]
 
 
 def format_status(status: AutoscalerStatus) -> str:
@@ -53,4 +58,5 @@ def format_status(status: AutoscalerStatus) -> str:
     return compact_json(
         {key: text for key, text in texts.items() if text}
         | {key: format_time(time) for key, time in times.items() if time is not None}
+        | ({"wants": dict(status.wants)} if status.wants else {})
     )

@@ -16,6 +16,7 @@ from scalegate.contract.priorities import (
     format_priorities,
     parse_priorities,
 )
+from scalegate.contract.room import Room, borrows_last, parse_room, return_after
 from scalegate.contract.settings import Settings, priorities_of, settings_of
 from scalegate.contract.status import AutoscalerStatus, parse_status
 from scalegate.model.heads import Autoscaler, Head, Submitter, autoscaler_of, head_of, submitter_of
@@ -122,6 +123,14 @@ class Cluster:
     gitops: str = ""  # the tool that has marked it as its own
     invalid: SpecProblems = field(default_factory=SpecProblems)
     suspended_by_ray: bool = False  # by its own idle policy, which sets `spec.idleSuspend`
+    return_after: float | None = None  # seconds
+    borrows_last: bool = False
+    room: Room | None = None  # as the controller has published it
+
+    @property
+    def uses_room(self) -> bool:
+        wanted = self.borrows_last or self.return_after is not None
+        return wanted and self.exists and not (self.ignored or self.suspended)
 
     @property
     def mode(self) -> Mode:
@@ -163,6 +172,7 @@ _MARKS = (
     names.RESUME,
     names.FALLBACKS,
     names.REPLICAS_BEFORE,
+    names.ROOM,
     names.REARRANGED_AT,
 )
 
@@ -196,7 +206,12 @@ def parse_cluster(obj: Json, parent: Json | None = None) -> Cluster:
         note(error)
     status = wire.annotation(names.AUTOSCALER)
     marks = {key: value for key in _MARKS if (value := wire.annotation(key)) is not None}
+    returns, last = lenient(lambda: return_after(settings)), lenient(lambda: borrows_last(settings))
+    room = lenient(lambda: parse_room(wire.annotation(names.ROOM)))
     return Cluster(
+        return_after=returns,
+        borrows_last=bool(last),
+        room=room,
         uid=uid_of(obj),
         namespace=wire.namespace,
         name=wire.name,

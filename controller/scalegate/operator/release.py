@@ -40,7 +40,8 @@ def _release(client: Client, obj: Object | None, dry_run: bool, attempts: int = 
         if names.GATES in annotations(obj):
             raise
         return False  # one team's broken cluster must not fail the uninstall
-    patch = gate_patch(cluster, {}, GateShape.NONE, marks={names.DEFAULTS: None, names.FALLBACKS: None})
+    marks = dict.fromkeys((names.DEFAULTS, names.FALLBACKS, names.ROOM))
+    patch = gate_patch(cluster, {}, GateShape.NONE, marks=marks)
     try:
         if patch and not dry_run:
             client.patch(RAY_CLUSTER, cluster.namespace, cluster.name, patch)

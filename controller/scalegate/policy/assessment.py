@@ -18,6 +18,7 @@ from scalegate.policy.fallbacks import last_fallbacks
 from scalegate.policy.faults import Fault, Faults
 from scalegate.policy.gate_settings import gate_settings
 from scalegate.policy.memory import Memory, Stopwatch, Timers
+from scalegate.policy.own_room import OwnRoom, find_own_room
 from scalegate.policy.problems import Problem, problems_of
 from scalegate.policy.scope import Member, Scope
 from scalegate.policy.spare_room import find_spare_room
@@ -29,7 +30,7 @@ from scalegate.quota.ledger import Ledger, Rank
 
 # For a single look with no memory. What the controller lets settle counts at once. What it waits long
 # for, such as a node, counts only once the controller has gated the group.
-ONE_LOOK = Timers(verdict_grace=0, settle=0, turn=0)
+ONE_LOOK = Timers(verdict_grace=0, settle=0, turn=0, steady_room=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class GroupAssessment:
     allocation: Allocation
     limits: tuple[Limit, ...] = ()  # the lowest allowance first
     ended: Mapping[str, Ended] = field(default_factory=dict)  # by reason: causes of its gate that are over
+    room: OwnRoom | None = None  # only in a cluster that returns, or borrows last
 
     @property
     def group(self) -> Group:
@@ -132,6 +134,7 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
     ours = {uid: member for uid, member in scope.members.items() if not member.cluster.ignored}
     everyone = [(member, each) for uid, member in ours.items() for each in allocations.get(uid, ())]
     spare = find_spare_room(ledger, everyone, memory.promises, now, faults)
+    own_room = find_own_room(ledger, everyone, waiting, faults)
 
     empty = Ledger(view, empty=True)
 
@@ -140,11 +143,10 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
         settings = gate_settings(view, cluster, timers)
         groups = []
         for each in allocations[cluster.uid]:
-            room = spare.get((cluster.uid, each.group.name))
-            facts = GroupFacts(view, member, each, own, room, stopwatch, timers)
-            groups.append(
-                GroupAssessment(each, *(() if cluster.ignored else limits_of(facts, settings.causes)))
-            )
+            key = cluster.uid, each.group.name
+            facts = GroupFacts(view, member, each, own, spare.get(key), stopwatch, timers)
+            limits, ended = ((), {}) if cluster.ignored else limits_of(facts, settings.causes)
+            groups.append(GroupAssessment(each, limits, ended, own_room.get(key)))
         problems = (*problems_of(view, cluster, empty), *settings.problems)
         return ClusterAssessment(
             member, tuple(groups), own, problems, last_fallbacks(member), splits.get(cluster.uid)

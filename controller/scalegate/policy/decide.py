@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from scalegate.contract import names
 from scalegate.contract.gates import Gate
+from scalegate.contract.room import format_room
 from scalegate.model.clusters import Cluster
 from scalegate.model.fallbacks import Fallback, format_fallbacks, parse_fallbacks
 from scalegate.model.view import View
@@ -17,6 +18,7 @@ from scalegate.policy.gates import Change, ClusterGates, Step
 from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.notices import Notice
 from scalegate.policy.rearranging import is_left_suspended, split_to_write
+from scalegate.policy.room_record import room_record
 from scalegate.policy.scope import Scope
 from scalegate.policy.splits import Split
 
@@ -63,15 +65,20 @@ def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> O
         changes = keeper.changes(assessed.groups) if cluster.exists else []
         merged = {**cluster.gates, **{change.group: change.after for change in changes}}
         allocations = [] if cluster.ignored else [each.allocation for each in assessed.groups]
-        memory.listen(cluster.uid, {each.queue for each in allocations if each.group.name in merged})
+        queues = {each.queue for each in allocations if cluster.uses_room or each.group.name in merged}
+        memory.listen(cluster.uid, queues)
         recorded, last = parse_fallbacks(cluster.mark(names.FALLBACKS)), assessed.fallbacks
+        marks = {} if last == recorded else {names.FALLBACKS: format_fallbacks(last)}
+        room = room_record(assessed, stopwatch, timers, trusted)
+        if room != cluster.room or (room is None and cluster.mark(names.ROOM) is not None):
+            marks[names.ROOM] = format_room(room)
         return Decision(
             cluster,
             gates={name: gate for name, gate in merged.items() if gate},
             changes=changes,
             standings=allocations,
             notices=[] if cluster.ignored else lasting_notices(view, assessed, stopwatch, timers),
-            marks={} if last == recorded else {names.FALLBACKS: format_fallbacks(last)},
+            marks=marks,
             news=tuple(_fell_back(name, each) for name, each in last.items() if each != recorded.get(name)),
             split=split_to_write(view, assessed, stopwatch, timers) if trusted else None,
             resume=trusted and is_left_suspended(view, assessed, stopwatch, timers),

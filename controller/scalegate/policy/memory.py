@@ -22,10 +22,16 @@ class Timers:
     admission_check_after: float = 600  # how long an admission check may be pending
     causes: tuple[str, ...] | None = None  # the reasons that may gate; None for the default
     idle_warning: float = 600  # from `IdleSoon` to expiry, but at most half the threshold
+    steady_room: float = 15  # how long own, unused quota must last before it is offered
 
     @property
     def longest_retry(self) -> float:
         return 10 * self.retry_after
+
+    @property
+    def room_lasts(self) -> float:
+        """How long `scalegate.dev/room` holds. It is renewed when a third of that is left."""
+        return 3 * self.retry_after
 
     # For the causes whose retry takes minutes to fail: by default 5 min, doubling to 30.
 

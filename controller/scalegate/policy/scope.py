@@ -85,7 +85,9 @@ def _add_cluster(view: View, scope: Scope, uid: str) -> list[str]:
     waiting = {each.uid: each for each in member.workloads() if each.pending}
     scope.pending |= waiting
     local_queues = {each.local_queue for each in waiting.values()}
-    local_queues |= {member.local_queue(group) for group in cluster.groups if group.name in cluster.gates}
+    local_queues |= {
+        member.local_queue(g) for g in cluster.groups if cluster.uses_room or g.name in cluster.gates
+    }
     return [queue.name for queue in map(view.queue_behind, local_queues) if queue]
 
 

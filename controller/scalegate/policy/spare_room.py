@@ -43,19 +43,13 @@ def find_spare_room(
     if not roomy:
         return {}
 
-    taken = []
-    for promise in promises:
-        if (queue := ledger.view.queue_named.one(promise.queue)) and _is_unused(ledger.view, promise):
-            ledger.charge(queue, promise.usage)
-            taken.append((queue, promise.usage))
-    found = {}
-    for key, growth, usage in roomy:
-        in_turn = growth.take()
-        found[key] = SpareRoom(usage, first_in_line=in_turn is not None)
-        taken.append((growth.request.queue, in_turn or {}))
-    for queue, usage in taken:
-        _refund(ledger, queue, usage)
-    return found
+    with ledger.trying():
+        for promise in promises:
+            if (queue := ledger.view.queue_named.one(promise.queue)) and _is_unused(ledger.view, promise):
+                ledger.charge(queue, promise.usage)
+        return {
+            key: SpareRoom(usage, first_in_line=growth.take() is not None) for key, growth, usage in roomy
+        }
 
 
 def _place_in_line(member: Member, allocation: Allocation) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scalegate.model.pods import PodShape
-from scalegate.model.quantity import Resources, format_amount
+from scalegate.model.quantity import Resources, format_amount, summed
 from scalegate.model.queues import ClusterQueue, ResourceGroup, Usage
 from scalegate.quota.flavors import is_eligible
 from scalegate.quota.ledger import Ledger, Rank
@@ -212,6 +212,16 @@ class Request:
             else:
                 high = middle - 1
         return most
+
+    def could_take(self, counts: Counts) -> Usage:
+        """The growth to these counts, counted on every flavor that might have to hold it."""
+        return summed(
+            {(part.flavors[position], resource): max(0, self.asks[name].growth(resource, counts[name]))}
+            for name, parts in self._parts.items()
+            for part in parts
+            for position in part.eligible
+            for resource in part.resources
+        )
 
     def borrows(self, counts: Counts) -> bool:
         """Whether these counts fit, but only with a loan from the cohort."""

@@ -2,6 +2,8 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -28,6 +30,7 @@ class Ledger:
         self.view = view
         self._empty = empty  # as if nothing ran: a fault of the set-up does not come and go with the load
         self.charges = 0  # answers stay the same for as long as this does
+        self._to_refund: list[tuple[ClusterQueue, Usage]] | None = None
         self._accounts: dict[tuple[bool, str, Slot], Account] = {}
         self._paths: dict[tuple[str, Slot], Path] = {}
         self._rooms: dict[tuple[str, Slot, Rank], int] = {}
@@ -51,13 +54,17 @@ class Ledger:
     def seeks_victims(self, queue: ClusterQueue, slot: Slot, amount: int) -> bool:
         """Whether Kueue would consider preempting for `amount`, rather than call it hopeless at once."""
         path = self._path(queue, slot)
-        if amount > available([Account(each.total, each.kept, each.borrowing_limit, 0) for each in path]):
+        if amount > self.ceiling(queue, slot):
             return False
         return (
             amount <= path[0].total
             or self.borrowing_level(queue, slot, amount) < len(path) - 1
             or queue.policies.preempt_to_borrow != NEVER
         )
+
+    def ceiling(self, queue: ClusterQueue, slot: Slot) -> int:
+        """What would be available if nothing ran anywhere."""
+        return available([Account(a.total, a.kept, a.borrowing_limit, 0) for a in self._path(queue, slot)])
 
     def available(self, queue: ClusterQueue, slot: Slot) -> int:
         """What Kueue would admit without preempting anything."""
@@ -98,7 +105,22 @@ class Ledger:
             room = max(room, after_preempting(min(rank.priority, policies.highest_victim + 1)))
         return room
 
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """What is charged inside is given back at the end."""
+        outer, charged = self._to_refund, list[tuple[ClusterQueue, Usage]]()
+        self._to_refund = charged
+        try:
+            yield
+        finally:
+            self._to_refund = None
+            for queue, usage in charged:
+                self.charge(queue, {slot: -amount for slot, amount in usage.items()})
+            self._to_refund = outer
+
     def charge(self, queue: ClusterQueue, usage: Usage) -> None:
+        if self._to_refund is not None:
+            self._to_refund.append((queue, usage))
         if usage:
             self.charges += 1
             self._rooms = {}

@@ -179,6 +179,9 @@ def command(
     idle_warning: Annotated[
         str, _time("idle-warning", "How long before expiry the Event IdleSoon comes.")
     ] = "10m",
+    steady_room: Annotated[
+        str, _time("steady-room", "How long unused quota must last to count as room.")
+    ] = "15s",
     idle_actions: Annotated[
         bool,
         typer.Option(
@@ -219,6 +222,7 @@ def command(
             unschedulable_after=duration(unschedulable_after),
             node_wait=duration(node_wait),
             admission_check_after=duration(admission_check_after),
+            steady_room=duration(steady_room),
             causes=_causes(causes),
             idle_warning=duration(idle_warning),
         ),

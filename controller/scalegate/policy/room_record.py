@@ -1,0 +1,57 @@
+"""When `scalegate.dev/room` is written. Room is taken back at once, and offered only once it has lasted."""
+
+import math
+
+from scalegate.contract.room import Room
+from scalegate.policy.assessment import ClusterAssessment
+from scalegate.policy.memory import Stopwatch, Timers
+
+
+def room_record(
+    assessed: ClusterAssessment, stopwatch: Stopwatch, timers: Timers, trusted: bool
+) -> Room | None:
+    """The record as it should be."""
+    cluster, now = assessed.cluster, stopwatch.now
+    if not cluster.uses_room:
+        return None
+    stored = cluster.room
+    # One that has run out, or that we cannot have written, offers nothing.
+    valid = stored is not None and now < stored.until <= now + 2 * timers.room_lasts
+    offered = stored.replicas if stored and valid else {}
+    replicas, may_borrow = {}, set()
+    for group in assessed.groups:
+        if (room := group.room) is None:
+            continue
+        name, before = group.group.name, offered.get(group.group.name, -1)
+        if room.replicas < before:
+            replicas[name] = _lowered(room.replicas, group.allocation.fitting)
+        else:
+            steps = _steps(before, room.replicas) if trusted else []
+            # Asked of each step, so that room which varies above some level is offered up to that level.
+            lasted = [
+                n for n in steps if stopwatch.lasted(cluster.uid, (name, before, n), timers.steady_room)
+            ]
+            replicas[name] = max(lasted, default=before)
+        may_borrow |= {name} if room.may_borrow else set()
+    replicas = {name: count for name, count in replicas.items() if count >= 0}
+    if not replicas:
+        return None
+    until = math.ceil(now + timers.room_lasts)
+    if (
+        stored
+        and valid
+        and not (trusted and stopwatch.reached(cluster.uid, stored.until - timers.room_lasts / 3))
+    ):
+        until = math.ceil(stored.until)
+    return Room(replicas, until, frozenset(may_borrow))
+
+
+def _lowered(room: int, has: int) -> int:
+    """To a power of two above what it has, so that quota which drains away slowly costs only a few writes."""
+    return room if room <= has else has + (1 << (room - has).bit_length() - 1)
+
+
+def _steps(offered: int, room: int) -> list[int]:
+    return [offered + (1 << power) for power in range((room - offered).bit_length())] + [room] * (
+        room > offered
+    )
