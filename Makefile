@@ -13,8 +13,8 @@ OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 .DEFAULT_GOAL := help
 # One sandbox at a time.
 .NOTPARALLEL:
-.PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-image test-kind bench soak lint \
-	fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
+.PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-returns test-image test-kind bench soak \
+	lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -51,6 +51,9 @@ test-agreement: programs ## Check the quota arithmetic against real Kueue in 200
 
 test-matrix: $(INSTALLED) ## Run the main tests on other versions of Kueue, KubeRay and Ray.
 	$(BIN)/python hack/matrix.py $(ARGS)
+
+test-returns: programs ## Move workers back beside Serve, Data and Train, on live Ray.
+	$(PYTEST) tests/libraries
 
 test-image: programs ## Build the image and play the fallback story with it; needs Docker, or root with buildah and debootstrap.
 	$(BIN)/python hack/image.py

@@ -15,7 +15,18 @@ from benchmarks.report import table
 from benchmarks.run import Run
 
 # The fleet is last, since it leaves the sandbox without Kueue and KubeRay.
-PARTS = ("decisions", "growth", "extension", "latency", "fallback", "stockout", "webhook", "herd", "fleet")
+PARTS = (
+    "decisions",
+    "growth",
+    "extension",
+    "latency",
+    "fallback",
+    "stockout",
+    "returns",
+    "webhook",
+    "herd",
+    "fleet",
+)
 
 
 def _arguments():

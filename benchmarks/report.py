@@ -9,6 +9,7 @@ AT_MOST = {
     "clear_vs_kueue": 3,
     "stockout_vs_wait": 1.1,
     "webhook_vs_empty": 2,
+    "return_vs_start": 2,
     "fleet_rss_mib": 400,
     "steady_writes": 0,
     "cpu_growth_10x": 12,

@@ -55,6 +55,7 @@ COMBINATIONS = {
         crds="patched",
         tests=(
             f"{_STORY}[elastic]",
+            "tests/unit/test_returns.py",
             "tests/e2e/test_idle.py::test_an_empty_cluster_expires_and_the_extension_keeps_confirming_it",
             _AGREEMENT,
             f"{_RULES}::test_a_slice",

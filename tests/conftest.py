@@ -12,7 +12,8 @@ MARKERS = [
     "live_ray: starts real Ray, which gives up on a node that takes 30 s to start, so it runs alone",
 ]
 KIND = pytest.StashKey()
-collect_ignore = ["image"]  # `make test-image` builds what it needs, and names the folder
+# These have make targets of their own, which name the folder.
+collect_ignore = ["image", "libraries"]
 
 
 def pytest_configure(config):

@@ -133,6 +133,30 @@ def test_a_scenario_takes_nodes_away_and_sets_a_resource_quota(scene, start, tmp
     assert_cleaned_up(scene.client, selector)
 
 
+def test_a_scenario_compares_moving_back_and_borrowing_last(scene, start, tmp_path):
+    scene.queue({"reserved": 4}, "lender", cohort="all")
+    more = {"queue": scene.unique("main"), "flavor": scene.unique("reserved"), "resource": "cpu"}
+    steps = [
+        {"demand": [{"count": 3}, {"name": "stream", "count": 1, "tasks": True}]},
+        {"quota": more | {"nominalQuota": 4}},
+    ]
+    variants = [{"name": "today"}, {"name": "both", "returnAfter": "0s", "borrowing": "last"}]
+    timers = {"autoscalerInterval": "1s", "steadyRoom": "1s"}
+    process, _ = start(scene.ray_cluster(), *steps, variants=variants, timers=timers)
+    _, errors = process.communicate()
+
+    assert process.returncode == 0, errors
+    ends = [
+        [
+            tuple(group["running"] for group in each["clusters"]["ray"]["groups"].values())
+            for each in variant["outcomes"]
+        ]
+        for variant in json.loads((tmp_path / "result.json").read_text())["variants"]
+    ]
+    # The actors come first, so one of them and the stream are in spot. Only the stream moves.
+    assert ends == [[(4, 0), (4, 0)], [(2, 2), (3, 1)]], errors
+
+
 @pytest.mark.sandbox_only
 def test_an_installed_controller_leaves_an_experiments_cluster_alone(scene, controller):
     scene.queue()

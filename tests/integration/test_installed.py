@@ -123,6 +123,9 @@ def test_the_demo_plays_to_its_end(wheel):
         "finds no node",
         "reason: NoCapacity",
         "lands in spot: 4 reserved + 4 spot",
+        "Starts a replacement",
+        "Drains the spot worker",
+        "tasks failed, and every actor answers: 4 reserved + 3 spot",
     ]
     assert re.search(".*".join(map(re.escape, beats)), story), output
-    assert len(re.findall(r"\d+\.\d\d s from", times)) == 6, output
+    assert len(re.findall(r"\d+\.\d\d s from", times)) == 7, output

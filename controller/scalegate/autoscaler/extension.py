@@ -8,9 +8,12 @@ from scalegate.autoscaler.api import Api
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.gate_poller import GatePoller
+from scalegate.autoscaler.returns.pace import Pace
+from scalegate.autoscaler.returns.records import Nodes
 from scalegate.autoscaler.seams import loop
 from scalegate.contract.fallback import OLDEST_RAY
 from scalegate.contract.fields import Json
+from scalegate.contract.status import AutoscalerStatus
 
 if TYPE_CHECKING:
     from scalegate.autoscaler.seams.fallback import FallbackHooks
@@ -24,10 +27,18 @@ class Extension:
     """`api` serves the extension's own requests, and should give up quickly.
 
     `report` gets each loop's RayCluster, or None if the loop failed, the state of fallback, and Ray's
-    resource state.
+    resource state. `nodes` stands in for Ray's own, when a return asks about them or drains one.
     """
 
-    def __init__(self, autoscaler: Any, name: str, api: Api, report: Report, clock: Clock = time) -> None:
+    def __init__(
+        self,
+        autoscaler: Any,
+        name: str,
+        api: Api,
+        report: Report,
+        clock: Clock = time,
+        nodes: Nodes | None = None,
+    ) -> None:
         self._autoscaler = autoscaler
         self._update = autoscaler.update_autoscaling_state
         self._tap = loop.StateTap(autoscaler)
@@ -37,6 +48,7 @@ class Extension:
         self._clock = clock
         self._warnings = Warnings()
         self._poller = GatePoller(api, name, clock)
+        self._pace = Pace(api, name, clock)
         self._fallback: FallbackHooks | None = None
         self._why_not = ""
         version = loop.ray_version()
@@ -48,7 +60,7 @@ class Extension:
             from scalegate.autoscaler.seams import fallback
 
             self._fallback = fallback.FallbackHooks(
-                autoscaler, name, self._tap, self._poller, clock, self._warnings
+                autoscaler, name, self._tap, self._poller, clock, self._warnings, self._pace, nodes
             )
         except Exception as error:
             self._turn_off(f"Ray {version} is not supported ({describe(error)})")
@@ -56,6 +68,11 @@ class Extension:
     def _turn_off(self, reason: str) -> None:
         self._why_not = f"off: {reason}"
         self._warnings.once("seams", f"fallback is {self._why_not}; use Ray {_OLDEST} to 2.61")
+
+    @property
+    def returns(self) -> AutoscalerStatus:
+        """The part of the status record that is about workers on their way back."""
+        return self._fallback.returns.status if self._fallback else AutoscalerStatus()
 
     def update(self) -> Any:
         """Stands in for `Autoscaler.update_autoscaling_state`, and raises only what that raises."""
@@ -77,7 +94,7 @@ class Extension:
     def wait(self, seconds: float) -> None:
         """Stands in for the monitor's sleep."""
         with self._warnings.contained("looking for a gate"):
-            self._poller.wait(seconds)
+            self._poller.wait(self._pace.wait(seconds))
             return
         self._clock.sleep(seconds)
 

@@ -35,11 +35,12 @@ class Sidecar:
 
         def report(cluster: Json | None, fallback: str, state: Any) -> None:
             if reporter:
-                reporter.report(cluster, fallback, state)
+                reporter.report(cluster, fallback, state, extension.returns)
 
         with self._warnings.contained("starting the extension"):
             log.info("scalegate %s extends the autoscaler of Ray %s", __version__, loop.ray_version())
-            return Extension(autoscaler, self._name, self._api, report)
+            extension = Extension(autoscaler, self._name, self._api, report)
+            return extension
         return None
 
     def notice_v1(self, gcs_address: str, config_reader: Any) -> None:

@@ -17,6 +17,8 @@ class Room:
     replicas: Mapping[str, int]  # by group: how many in all fit in its queue's own, unused quota
     until: float  # after this the record says nothing
     may_borrow: frozenset[str] = frozenset()  # groups whose growth past their room could be a loan
+    # The cluster is elastic and its queue has an admission check, whose failure would suspend all of it.
+    checked: bool = False
 
 
 def parse_room(text: str | None) -> Room | None:
@@ -32,17 +34,17 @@ def parse_room(text: str | None) -> Room | None:
         until = parse_time(record.get("until"))
     except ValueError as error:
         raise FieldError(names.ROOM, str(error), _MEND) from None
-    return Room(
-        replicas, until, frozenset(map(str, may_borrow)) if isinstance(may_borrow, list) else frozenset()
-    )
+    borrowers = frozenset(map(str, may_borrow if isinstance(may_borrow, list) else ()))
+    return Room(replicas, until, borrowers, record.get("checked") is True)
 
 
 def format_room(room: Room | None) -> str | None:
     """The annotation's value. None means that it is absent."""
     if room is None:
         return None
-    borrowers = {"mayBorrow": sorted(room.may_borrow)} if room.may_borrow else {}
-    return compact_json({"replicas": dict(room.replicas), "until": format_time(room.until), **borrowers})
+    optional = {"mayBorrow": sorted(room.may_borrow), "checked": room.checked}
+    present = {key: value for key, value in optional.items() if value}
+    return compact_json({"replicas": dict(room.replicas), "until": format_time(room.until), **present})
 
 
 def return_after(settings: Settings) -> float | None:

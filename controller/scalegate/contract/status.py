@@ -1,9 +1,10 @@
 """The extension's status record, `scalegate.dev/autoscaler`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scalegate.contract import names
 from scalegate.contract.fields import MAX_INT32, FieldError, compact_json, json_object
+from scalegate.contract.returns import Returns, format_returns, parse_returns
 from scalegate.contract.times import format_time, parse_time
 
 ACTIVE = "active"
@@ -37,6 +38,7 @@ class AutoscalerStatus:
     expires_at: float | None = None  # if nothing happens until then; the first release leaves it out
     # By group, the replicas in all that it would have once the workers that are ready to move back have.
     wants: tuple[tuple[str, int], ...] = ()
+    returns: Returns = field(default_factory=Returns)
 
 
 def parse_status(text: str) -> AutoscalerStatus:
@@ -49,7 +51,8 @@ def parse_status(text: str) -> AutoscalerStatus:
     wants = record.get("wants")
     pairs = sorted(wants.items()) if isinstance(wants, dict) else []
     counts = tuple((group, n) for group, n in pairs if type(n) is int and 0 <= n <= MAX_INT32)
-    return AutoscalerStatus(**texts, **times, wants=counts)  # type: ignore[arg-type]
+    returns = parse_returns(record.get("returns"))
+    return AutoscalerStatus(**texts, **times, wants=counts, returns=returns)  # type: ignore[arg-type]
 
 
 def format_status(status: AutoscalerStatus) -> str:
@@ -59,4 +62,5 @@ def format_status(status: AutoscalerStatus) -> str:
         {key: text for key, text in texts.items() if text}
         | {key: format_time(time) for key, time in times.items() if time is not None}
         | ({"wants": dict(status.wants)} if status.wants else {})
+        | ({"returns": returns} if (returns := format_returns(status.returns)) else {})
     )

@@ -15,7 +15,7 @@ _PATIENCE = 180
 _ANSWER = "answer: "
 
 _PROGRAM = f"""
-import json, os, sys
+import json, os, sys, threading, time
 import ray
 
 @ray.remote(num_cpus=1)
@@ -34,6 +34,23 @@ def answers():
     # Each is asked anew. Ray does not restart them, so this raises if one has been lost.
     started = [actor for actor, first in actors if ray.wait([first], timeout=0)[0]]
     return ray.get([actor.group.remote() for actor in started])
+
+@ray.remote(num_cpus=1, max_retries=0)
+def task():
+    time.sleep(1)
+    return os.environ["RAY_NODE_TYPE_NAME"]
+
+ran = []
+
+def run_tasks():
+    # One after the other. A failure ends them, and is the last entry.
+    try:
+        while not ray.available_resources().get("CPU"):  # or Ray might add a worker for them
+            time.sleep(0.1)
+        while True:
+            ran.append(ray.get(task.remote()))
+    except Exception as error:
+        ran.append(repr(error))
 
 ray.init("auto", log_to_driver=False, logging_level="ERROR")
 for line in sys.stdin:
@@ -82,6 +99,13 @@ class Driver:
 
     def add_actors(self, count: int) -> None:
         self.evaluate(f"add({count})")
+
+    def swap_newest_actor_for_tasks(self) -> None:
+        self.evaluate("ray.kill(actors.pop()[0]), threading.Thread(target=run_tasks, daemon=True).start()")
+
+    def tasks(self) -> list[str]:
+        """The group of each task that has finished."""
+        return list(self.evaluate("ran"))
 
     def answers(self) -> dict[str, int]:
         """The actors that answer, by worker group. Raises if any has died."""

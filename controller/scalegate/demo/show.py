@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scalegate.demo.narrator import Narrator
 from scalegate.demo.stage import Stage
-from scalegate.demo.story import CONTROLLER_FLAGS, STOCK_OUT_FLAG, Story
+from scalegate.demo.story import CONTROLLER_FLAGS, STEADY_ROOM_FLAG, STOCK_OUT_FLAG, Story
 from scalegate.errors import UserError
 from scalegate.sandbox.backend import Backend
 from scalegate.sandbox.cluster import Sandbox
@@ -45,7 +45,8 @@ def show(directory: Path | None) -> None:
     with cluster as backend, contextlib.ExitStack() as stack:
         scene = Scene(backend.client, backend.ray_image, prefix="demo", cpu_share=backend.cpu_share)
         log = backend.kubeconfig.with_name(f"{scene.namespace}-controller.log")
-        flags = f"--namespace={scene.namespace}", "--log-format=text", *CONTROLLER_FLAGS, STOCK_OUT_FLAG
+        timers = *CONTROLLER_FLAGS, STOCK_OUT_FLAG, STEADY_ROOM_FLAG
+        flags = f"--namespace={scene.namespace}", "--log-format=text", *timers
         with narrator.waiting("the controller"):
             stack.enter_context(scene)
             controller = stack.enter_context(ControllerProcess(backend.kubeconfig, log, *flags))
@@ -59,4 +60,6 @@ def show(directory: Path | None) -> None:
         story.raise_quota()
         story.end_idle_cluster()
         story.run_out_of_nodes()
+        if isinstance(backend, Sandbox):
+            story.move_back()
     narrator.show_times()

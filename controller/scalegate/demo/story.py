@@ -7,6 +7,8 @@ from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.contract.gates import NO_CAPACITY, Gate, parse_gates
 from scalegate.contract.priorities import field_priorities
+from scalegate.contract.returns import DRAINING, MOVED, STARTING
+from scalegate.contract.status import parse_status
 from scalegate.demo.driver import Driver
 from scalegate.demo.stage import Stage
 from scalegate.kube.kinds import NODE, RAY_CLUSTER
@@ -16,10 +18,11 @@ from scalegate.sandbox.reader import condition, is_gated, is_unschedulable
 from scalegate.sandbox.waiting import Unmet
 
 TRAIN, NOTEBOOK = "train", "notebook"
-IDLE_SECONDS, IDLE_GRACE, UNSCHEDULABLE_AFTER = 5, 3, 3
+IDLE_SECONDS, IDLE_GRACE, UNSCHEDULABLE_AFTER, STEADY_ROOM = 5, 3, 3, 2
 
 # With the retry far off, only quota can take a gate away, however slow the machine is.
 CONTROLLER_FLAGS = ("--retry-after=30m", f"--idle-grace={IDLE_GRACE}s")
+STEADY_ROOM_FLAG = f"--steady-room={STEADY_ROOM}s"
 STOCK_OUT_FLAG = f"--unschedulable-after={UNSCHEDULABLE_AFTER}s"
 
 
@@ -143,6 +146,37 @@ class Story:
             gated.at - stuck.at,
         )
         self._see_answers({"reserved": 4, "spot": 4}, "It lands in spot")
+
+    def move_back(self) -> None:
+        """It adds a Node, so the reserved pool must be the demo's own."""
+
+        def see(state: str, words: str) -> float:
+            def has_move(cluster: Version) -> bool:
+                record = parse_status(annotations(cluster.obj).get(names.AUTOSCALER, "{}"))
+                return any(move.state == state for move in record.returns.moves)
+
+            at = self._see(TRAIN, has_move, f"a worker that is {state}", began).at
+            self._say("scalegate", words, at=at)
+            return at
+
+        self._stage.narrator.chapter("5. Machines come back, and so does the work")
+        self._say("you", "End the eighth actor, and run tasks with no retries on its spot worker.")
+        self.driver.swap_newest_actor_for_tasks()
+        self._stage.wait_for(self.driver.tasks, "the first task")
+        began = time.time()
+        self._say("you", "Add a reserved node, and let workers move back.", f"{names.RETURN_AFTER}: 0")
+        self._scene.patch(RAY_CLUSTER, TRAIN, {"metadata": {"annotations": {names.RETURN_AFTER: "0"}}})
+        self._scene.nodes("reserved", 2, size=8)
+        started = see(STARTING, "Starts a replacement in reserved. The 3 spot workers with actors stay.")
+        see(DRAINING, "Drains the spot worker, now that Ray runs on the replacement.")
+        moved = see(MOVED, "Deletes its pod, as its last task has ended.")
+        self._measured("from the start of a replacement to the end of the old worker", moved - started)
+        self._stage.wait_for(lambda: self.driver.tasks()[-1] != "spot", "a task in reserved")
+        if failed := set(tasks := self.driver.tasks()) - {"reserved", "spot"}:
+            raise Unmet(f"a task failed: {failed.pop()}")
+        self._see_answers(
+            {"reserved": 4, "spot": 3}, f"None of {len(tasks)} tasks failed, and every actor answers"
+        )
 
     def _start_notebook(self) -> None:
         self._say("you", f"Start RayCluster {NOTEBOOK} with 1 reserved worker.")

@@ -18,6 +18,7 @@ def describe(step: Step) -> list[str]:
     ]
     for demand in step.demand:
         gang = f" as a {demand.placement_group} placement group" if demand.placement_group else ""
+        gang = gang or (" for tasks" if demand.tasks else "")
         needs = f"needs {demand.count} \u00d7 ({_listed(demand.resources)}){gang}"
         lines.append(f"{demand.name} on {demand.cluster} {needs if demand.count else 'ends'}")
     return lines

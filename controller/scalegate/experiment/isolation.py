@@ -36,7 +36,7 @@ NEIGHBOURS = ""  # stands for their namespace, and is the name of no user's
 # Anything else might mean something to another controller, such as a batch scheduler or a GitOps tool.
 _KEPT = {QUEUE_LABEL, PRIORITY_LABEL, ELASTIC_ANNOTATION}
 _KEPT |= {names.PRIORITIES, names.IDLE_SECONDS, names.IDLE_ACTION, names.IGNORE}
-_KEPT |= {names.CAUSES, names.ON_REFUSAL, names.RANK_BY}
+_KEPT |= {names.CAUSES, names.ON_REFUSAL, names.RANK_BY, names.RETURN_AFTER, names.BORROWING}
 # These would provision nodes, reach other clusters or count real nodes.
 _REACHING = {
     "ClusterQueue": ("admissionChecks", "admissionChecksStrategy"),
@@ -243,6 +243,10 @@ class Copies:
             _drop(group, "scaleStrategy")
         for template in templates(obj):
             self._template(template)
+        if self._variant.return_after is not None:
+            obj["metadata"]["annotations"][names.RETURN_AFTER] = f"{self._variant.return_after:g}"
+        if self._variant.borrowing:
+            obj["metadata"]["annotations"][names.BORROWING] = self._variant.borrowing
         if not self._variant.scalegate:
             _drop(obj["metadata"]["annotations"], names.IDLE_SECONDS, names.IDLE_ACTION)
             _allow_priorities(spec)

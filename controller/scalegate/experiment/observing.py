@@ -8,11 +8,14 @@ from scalegate.contract import names
 from scalegate.contract.fields import Json, annotations, dig, worker_groups
 from scalegate.contract.gates import NO_CAPACITY, parse_gates
 from scalegate.contract.idle import idle_setting
+from scalegate.contract.returns import UNDER_WAY, YOUNG
 from scalegate.contract.settings import is_ignored
 from scalegate.experiment.result import GroupState, QuotaState, State
+from scalegate.model.clusters import parse_cluster
 from scalegate.model.quantity import NANO, to_units
 from scalegate.model.queues import parse_cluster_queue
 from scalegate.model.workloads import parse_workload
+from scalegate.policy.returns import returns_of
 from scalegate.sandbox.reader import condition, is_gated, is_true, is_unschedulable
 
 # How long a state must last to count as settled: always, while work waits or a gate stands, and while
@@ -97,6 +100,19 @@ class Look:
         """For a cluster with scalegate."""
         if any(each.unschedulable and each.reason != NO_CAPACITY for each in self.groups().values()):
             yield Doubt(unschedulable_after + 2 * CONTENDED, "scalegate to give up on the nodes")
+
+    def room(self, steady_after: float) -> Iterator[Doubt]:
+        """For a cluster with scalegate."""
+        if self.state() != "running" or not (cluster := parse_cluster(self.cluster)).uses_room:
+            return
+        yield Doubt(steady_after + CONTENDED, "room to be steady")
+        returns = returns_of(cluster)
+        if any(each.state in UNDER_WAY for each in returns.moves):
+            yield Doubt(OWED, "workers to move back")
+        if any(each.state == YOUNG for each in returns.waiting):
+            yield Doubt(
+                (cluster.return_after or 0) + steady_after + CONTENDED, "workers to be due to move back"
+            )
 
     def idle_workers(self, idle_groups: Collection[str]) -> Iterator[Doubt]:
         shared = dig(self.cluster, "spec", "autoscalerOptions", "idleTimeoutSeconds")

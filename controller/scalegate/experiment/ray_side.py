@@ -83,6 +83,8 @@ class RaySide:
         if demand.placement_group:
             bundles = [bundle] * demand.count
             self._stand_in.gcs.set_placement_group(bundles, demand.placement_group, name=demand.name)
+        elif demand.tasks:
+            self._stand_in.gcs.set_tasks(demand.count, bundle, name=demand.name)
         else:
             self._stand_in.gcs.set_actors(demand.count, bundle, name=demand.name)
 
@@ -100,7 +102,8 @@ class RaySide:
     def report(self, cluster: Json) -> None:
         if self._reporter and time.monotonic() - self._reported_at >= self._interval:
             self._reported_at = time.monotonic()
-            self._reporter.report(cluster, ACTIVE, self._state())
+            loop = self._stand_in and self._stand_in.loop
+            self._reporter.report(cluster, ACTIVE, self._state(), loop.returns if loop else None)
 
     def stop(self) -> None:
         if self._stand_in:

@@ -95,6 +95,7 @@ class Demand(_Part):
     resources: Annotated[dict[Text, Amount], Field(min_length=1, max_length=20)] | None = None
     labels: Annotated[dict[Text, Text], Field(max_length=20)] | None = None
     placement_group: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] | None = None
+    tasks: bool | None = None  # streams of short tasks, which can move back, in place of actors
 
 
 class Driver(_Part):
@@ -160,6 +161,9 @@ class Variant(_Part):
     resource_quota: Many[ResourceQuota] = []
     nodes: Many[Nodes] = []
     allocate_timeout: Annotated[float, _seconds(1)] | None = None
+    # For all of its clusters, in place of their own annotations.
+    return_after: Annotated[float, _seconds(0)] | None = None
+    borrowing: Literal["allow", "last"] | None = None
 
 
 class Timers(_Part):
@@ -170,6 +174,7 @@ class Timers(_Part):
     idle_termination: Annotated[float, _seconds(2)] | None = None
     idle_grace: Seconds = 30
     unschedulable_after: Annotated[float, _seconds(1)] | None = None
+    steady_room: Annotated[float, _seconds(1)] | None = None
 
 
 class Scenario(_Part):

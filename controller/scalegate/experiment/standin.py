@@ -93,6 +93,7 @@ class StandIn:
         self.gcs = Gcs()
         self.interval = interval
         self.loops = 0
+        self.loop: Loop | None = None
         self._api = _ClientApi(client, namespace)
         self._name = name
         self.clock = _Clock()
@@ -112,7 +113,8 @@ class StandIn:
     def start(self) -> None:
         """Raises if the RayCluster does not exist."""
         self.clock.stopping.clear()
-        self._thread = threading.Thread(target=self._run, args=[self._new_loop()], daemon=True)
+        self.loop = self._new_loop()
+        self._thread = threading.Thread(target=self._run, args=[self.loop], daemon=True)
         self._thread.start()
 
     def stop(self) -> None:

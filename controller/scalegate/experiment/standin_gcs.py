@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray.core.generated import autoscaler_pb2 as pb
@@ -18,6 +18,7 @@ from scalegate.experiment.standin_autoscaler import node_shape
 
 STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 HEAD = "headgroup"
+TASK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,14 @@ class _Node:
     free: dict[str, float]
     bundles: int = 0
     alive: bool = True
+    draining_since: float | None = None
     id: bytes = field(default_factory=lambda: (uuid.uuid4().bytes * 2)[:28])
 
     def fits(self, bundle: Bundle) -> bool:
-        return bundle.labels.items() <= self.labels.items() and all(
-            self.free.get(name, 0) >= amount - 1e-9 for name, amount in bundle.resources.items()
+        return (
+            self.draining_since is None
+            and bundle.labels.items() <= self.labels.items()
+            and all(self.free.get(name, 0) >= amount - 1e-9 for name, amount in bundle.resources.items())
         )
 
     def take(self, bundle: Bundle, count: int) -> None:
@@ -68,10 +72,11 @@ class _Node:
 
 @dataclass
 class _Work:
-    """An actor, or a placement group. Either is placed whole or not at all."""
+    """An actor, a stream of tasks or a placement group. Each is placed whole or not at all."""
 
     bundles: Sequence[Bundle]
-    strategy: str | None = None  # None for an actor
+    strategy: str | None = None  # of a placement group
+    task_seconds: float | None = None  # of a stream: the longest that it stays on a draining node
     nodes: list[_Node] = field(default_factory=list)
 
 
@@ -89,10 +94,19 @@ class Gcs:
 
     def set_actors(self, count: int, bundle: Bundle = ONE_CPU, *, name: str = "actors") -> None:
         """There are `count` actors under this name from now on. Pending ones end first, then the newest."""
+        self._set_count(name, count, _Work([bundle]))
+
+    def set_tasks(
+        self, count: int, bundle: Bundle = ONE_CPU, *, name: str = "tasks", seconds: float = TASK_SECONDS
+    ) -> None:
+        """Like actors, but each ends after `seconds` and another follows. So they leave a draining node."""
+        self._set_count(name, count, _Work([bundle], task_seconds=seconds))
+
+    def _set_count(self, name: str, count: int, like: _Work) -> None:
         with self._lock:
-            actors = sorted(self._work.get(name, []), key=lambda each: not each.nodes)
-            kept = [each for each in actors if each.bundles == [bundle] and not each.strategy][:count]
-            self._replace(name, kept + [_Work([bundle]) for _ in range(count - len(kept))])
+            works = sorted(self._work.get(name, []), key=lambda each: not each.nodes)
+            kept = [each for each in works if replace(each, nodes=[]) == like][:count]
+            self._replace(name, kept + [replace(like, nodes=[]) for _ in range(count - len(kept))])
 
     def set_placement_group(
         self, bundles: Sequence[Bundle], strategy: str = "PACK", *, name: str = "placement-group"
@@ -121,6 +135,8 @@ class Gcs:
             for node in self._alive():
                 if node.pod not in running:
                     self._kill(node)
+                elif node.draining_since is not None:
+                    self._go_on_draining(node, self._clock.monotonic() - node.draining_since)
             for pod, group in running.items():
                 if pod not in self._nodes and pod not in doomed and group in groups:
                     total, labels = node_shape(groups[group], head=group == HEAD)
@@ -149,6 +165,27 @@ class Gcs:
                 + sum(each.count for constraint in constraints for each in constraint.resource_requests)
             )
             self._ever_infeasible |= self._infeasible > 0
+
+    # The next three are what a return asks of Ray.
+
+    def actors(self) -> dict[str, str]:
+        with self._lock:
+            return {
+                node.id.hex(): f"one of the {name} runs on it"
+                for name, works in self._work.items()
+                for work in works
+                for node in work.nodes
+                if not (work.strategy or work.task_seconds)
+            }
+
+    def processes(self, node: str) -> str:
+        return ""
+
+    def drain(self, node: str) -> None:
+        with self._lock:
+            for each in self._alive():
+                if each.id.hex() == node and each.draining_since is None:
+                    each.draining_since = self._clock.monotonic()
 
     # The next four are the methods of Ray's GcsClient that its autoscaler calls.
 
@@ -205,6 +242,12 @@ class Gcs:
             node.idle_since = self._clock.monotonic()
         work.nodes = []
 
+    def _go_on_draining(self, node: _Node, seconds: float) -> None:
+        for work in self._all_work():
+            if work.task_seconds and work.task_seconds <= seconds and node in work.nodes:
+                self._release(work)
+        node.alive = node.bundles > 0
+
     def _kill(self, node: _Node) -> None:
         node.alive = False
         self._lost += node.bundles
@@ -221,14 +264,20 @@ class Gcs:
 
     def _node_state(self, node: _Node) -> Any:
         idle = node.alive and not node.bundles
+        status = "DRAINING" if node.draining_since is not None else "IDLE" if idle else "RUNNING"
+        bundles = {
+            f"bundle_group_{name}": 1000.0
+            for name, works in self._work.items()
+            if works and works[0].strategy and node in works[0].nodes
+        }
         return pb.NodeState(
             node_id=node.id,
             instance_id=node.pod,
             ray_node_type_name=node.group,
-            total_resources=node.total,
-            available_resources=node.free,
+            total_resources=node.total | bundles,
+            available_resources=node.free | bundles,
             labels=node.labels,
-            status="IDLE" if idle else "RUNNING" if node.alive else "DEAD",
+            status=status if node.alive else "DEAD",
             idle_duration_ms=int(1000 * (self._clock.monotonic() - node.idle_since)) if idle else 0,
         )
 
@@ -254,11 +303,10 @@ def _place(work: _Work, nodes: list[_Node]) -> bool:
 
 def _request(bundle: Bundle) -> Any:
     request = pb.ResourceRequest(resources_bundle=bundle.resources)
-    if bundle.labels:
-        selector = request.label_selectors.add()
-        for key, value in bundle.labels.items():
-            operator = LabelSelectorOperator.LABEL_OPERATOR_IN
-            selector.label_constraints.add(label_key=key, operator=operator, label_values=[value])
+    selector = request.label_selectors.add()  # GCS sends one even if it is empty
+    for key, value in bundle.labels.items():
+        operator = LabelSelectorOperator.LABEL_OPERATOR_IN
+        selector.label_constraints.add(label_key=key, operator=operator, label_values=[value])
     return request
 
 

@@ -200,6 +200,10 @@ class _Seen:
         # New resources describe new work, which inherits nothing.
         before = first if demand.resources else self._demands.get((cluster, demand.name), first)
         demand = before.model_copy(update=demand.model_dump(exclude_none=True) | {"cluster": cluster})
+        if demand.tasks and demand.placement_group:
+            raise FieldError(
+                f"{path}.tasks", "a placement group's bundles are no tasks", "leave one of them out"
+            )
         self._demands[cluster, demand.name] = demand
         return demand
 

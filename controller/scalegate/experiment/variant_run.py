@@ -213,6 +213,7 @@ class VariantRun:
             yield Doubt(self.variant.allocate_timeout + CONTENDED, "Ray to give up on the waiting pods")
         if self.variant.scalegate:
             yield from look.stock_out(self._timers.unschedulable_after or Timers().unschedulable_after)
+            yield from look.room(self._timers.steady_room or Timers().steady_room)
         if playing:
             yield from look.idle_workers(ray.idle_groups())
         if playing and not ray.demand and not ray.driver:

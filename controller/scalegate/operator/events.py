@@ -59,7 +59,10 @@ class Events:
 
     def standing(self, cluster: Cluster, current: Iterable[Notice]) -> None:
         """Tells of each condition once for as long as it lasts, however Kueue rewords it."""
-        keyed = {each if each.reason == notices.INVALID_VALUE else each.reason: each for each in current}
+        keyed = {
+            each if each.reason == notices.INVALID_VALUE else (each.reason, each.about): each
+            for each in current
+        }
         told = self._told.pop(cluster.uid, set())
         for key, notice in keyed.items():
             if key not in told:

@@ -20,6 +20,7 @@ from scalegate.contract.gates import QUOTA_EXCEEDED, REASONS, Gate
 from scalegate.contract.idle import DELETE, SUSPEND
 from scalegate.operator.events import Dropped
 from scalegate.operator.expiring import Expiring
+from scalegate.operator.returning import Returning
 from scalegate.policy.decide import Decision
 from scalegate.policy.gates import Step
 
@@ -73,6 +74,8 @@ class Metrics:
         registry.register(self._gates)
         self.expiring = Expiring()
         registry.register(self.expiring)
+        self._returning = Returning()
+        registry.register(self._returning)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"scalegate_{name}", text, labels, registry=registry)
@@ -143,12 +146,14 @@ class Metrics:
             for each in decision.standings
             if (gate := decision.gates.get(each.group.name))
         ]
-        self.forget(decision.cluster.uid)
+        self._returning.show(decision)
+        self._gates.by_cluster.pop(decision.cluster.uid, None)
         if rows:
             self._gates.by_cluster[decision.cluster.uid] = rows
 
     def forget(self, uid: str) -> None:
         self._gates.by_cluster.pop(uid, None)
+        self._returning.forget(uid)
 
     def count_changes(self, decision: Decision, waited: float, now: float) -> None:
         for change in decision.changes:

@@ -11,6 +11,7 @@ from scalegate.policy.memory import Stopwatch, Timers
 from scalegate.policy.notices import Notice
 from scalegate.policy.problems import Level
 from scalegate.policy.rearranging import is_undone
+from scalegate.policy.returns import return_notices
 from scalegate.policy.splits import format_replicas
 
 _BAD_VALUES = ("invalid-value", "two-idle-mechanisms")
@@ -36,7 +37,7 @@ def lasting_notices(
             grace = timers.disagree_after  # KubeRay may be about to delete the pods
         if stopwatch.lasted(assessed.cluster.uid, reason, grace):
             told.append(notice)
-    return told
+    return [*told, *return_notices(assessed.cluster, stopwatch)]
 
 
 def _conditions(view: View, assessed: ClusterAssessment) -> Iterator[Notice]:

@@ -1,6 +1,6 @@
 """What a decision has to say. Each notice becomes an Event on the RayCluster, and its reason is API."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 GATED = "GroupGated"
 ALLOWANCE_CHANGED = "AllowanceChanged"
@@ -11,6 +11,10 @@ DECISION_FAILED = "DecisionFailed"
 CLUSTER_REFUSED = "ClusterRefused"
 CLUSTER_PREEMPTED = "ClusterPreempted"
 FELL_BACK = "FellBack"
+RETURN_STARTED = "ReturnStarted"
+RETURNED = "Returned"
+RETURN_GIVEN_UP = "ReturnGivenUp"
+RETURN_STUCK = "ReturnStuck"
 REARRANGED = "ReplicasRearranged"
 REARRANGING_UNDONE = "RearrangingUndone"
 REARRANGING_FORBIDDEN = "RearrangingForbidden"
@@ -39,6 +43,9 @@ _NORMAL = {
     GATE_LIFTED,
     GATE_PROBING,
     FELL_BACK,
+    RETURN_STARTED,
+    RETURNED,
+    RETURN_GIVEN_UP,
     REARRANGED,
     PREEMPTING,
     CHECK_PENDING,
@@ -50,6 +57,7 @@ _NORMAL = {
 class Notice:
     reason: str
     note: str
+    about: str = field(default="", repr=False)  # tells apart conditions of one reason that stand together
 
     @property
     def type(self) -> str:

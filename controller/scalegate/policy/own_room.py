@@ -5,14 +5,14 @@ had by preempting, or that a waiting Workload needs is no room, and no two group
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scalegate.model.clusters import Cluster
 from scalegate.model.queues import ClusterQueue, Quota, Slot, Usage
 from scalegate.policy.allocation import Allocation
 from scalegate.policy.faults import Faults
+from scalegate.policy.problems.queues import unavailable
 from scalegate.policy.scope import Member
-from scalegate.policy.verdict import queue_problem
 from scalegate.policy.waiting import WaitingWorkload
 from scalegate.quota.assign import Request
 from scalegate.quota.ledger import Ledger, Rank
@@ -24,6 +24,7 @@ _NO_PREEMPTING = Rank(-(2**31), float("inf"))
 class OwnRoom:
     replicas: int  # in all. One less than the group has while its queue is over its nominal quota
     may_borrow: bool = False
+    checked: bool = False  # see `Room.checked`
 
 
 @dataclass(slots=True)
@@ -47,7 +48,9 @@ def find_own_room(
     for member, allocation in (each for each in allocations if each[0].cluster.uses_room):
         with faults.of(member.cluster):
             room, share = _starting_point(ledger, member, allocation)
-            found[member.cluster.uid, allocation.group.name] = room
+            queue = ledger.view.queue_named.one(allocation.queue)
+            checked = bool(member.slices and queue and queue.admission_checks)
+            found[member.cluster.uid, allocation.group.name] = replace(room, checked=checked)
             shares += [share] if share else []
     if shares:
         with ledger.trying():
@@ -56,7 +59,7 @@ def find_own_room(
             _divide(ledger, sorted(shares, key=lambda each: (each.cluster.created, each.cluster.uid)))
     for share in shares:
         key = share.cluster.uid, share.allocation.group.name
-        found[key] = OwnRoom(share.replicas, found[key].may_borrow)
+        found[key] = replace(found[key], replicas=share.replicas)
     return found
 
 
@@ -66,7 +69,7 @@ def _starting_point(ledger: Ledger, member: Member, allocation: Allocation) -> t
     if not (member.slices or cluster.local_queue or group.local_queue or group.name in member.by_group):
         return OwnRoom(group.max_replicas), None  # Kueue does not count it
     queue = ledger.view.queue_named.one(allocation.queue)
-    if queue is None or allocation.more is None or queue_problem(ledger.view, member.local_queue(group)):
+    if queue is None or allocation.more is None or unavailable(ledger.view, member.local_queue(group)):
         return OwnRoom(has), None
     request = Request(ledger, queue, _NO_PREEMPTING, [allocation.more])
     one_more = {allocation.more.name: group.hosts}

@@ -6,6 +6,10 @@ from scalegate.contract.room import Room
 from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.memory import Stopwatch, Timers
 
+# A queue's status may count both a slice and the one that replaces it, and is then a second late. Taking back
+# room that is in use undoes a move, so that waits this long.
+_STATUS_LAG = 3.0
+
 
 def room_record(
     assessed: ClusterAssessment, stopwatch: Stopwatch, timers: Timers, trusted: bool
@@ -25,6 +29,9 @@ def room_record(
         name, before = group.group.name, offered.get(group.group.name, -1)
         if room.replicas < before:
             replicas[name] = _lowered(room.replicas, group.allocation.fitting)
+            in_use = min(before, group.allocation.wanted)
+            if room.replicas < in_use and not stopwatch.lasted(cluster.uid, (name, "over"), _STATUS_LAG):
+                replicas[name] = in_use
         else:
             steps = _steps(before, room.replicas) if trusted else []
             # Asked of each step, so that room which varies above some level is offered up to that level.
@@ -43,7 +50,8 @@ def room_record(
         and not (trusted and stopwatch.reached(cluster.uid, stored.until - timers.room_lasts / 3))
     ):
         until = math.ceil(stored.until)
-    return Room(replicas, until, frozenset(may_borrow))
+    checked = any(group.room and group.room.checked for group in assessed.groups)
+    return Room(replicas, until, frozenset(may_borrow), checked)
 
 
 def _lowered(room: int, has: int) -> int:

@@ -18,6 +18,7 @@ class Marks:
         self._record: str | None = None
         self._flag: str | None = None
         self._written_at = -math.inf
+        self._urgent: object = (), ()  # of the record, as last written
 
     @property
     def flagged(self) -> bool:
@@ -28,12 +29,13 @@ class Marks:
         self._flag = annotations(cluster).get(names.IDLE_EXPIRED)
 
     def write(self, status: AutoscalerStatus | None, now: float, pace: float) -> None:
-        """None takes both marks off. Whatever concerns expiry goes out at once, the rest once a `pace`."""
+        """None takes both marks off. Expiry and moves are written at once, the rest once a `pace`."""
         record = format_status(status) if status else None
         flag = "true" if status and status.expired_at is not None else None
         if (record, flag) == (self._record, self._flag):
             return
-        if status and not flag and not self.flagged and now - self._written_at < pace:
+        urgent = (status.wants, status.returns.moves) if status else ((), ())
+        if status and not (flag or self.flagged) and urgent == self._urgent and now - self._written_at < pace:
             return
         changes = {names.AUTOSCALER: record}
         # A confirmation leaves the flag alone, so it cannot bring back one that was removed a moment ago.
@@ -43,4 +45,4 @@ class Marks:
         self._flag = flag or self._flag  # a patch that fails may have landed all the same
         # The API server refuses a patch that would change the UID, which protects a namesake.
         self._patch({"metadata": {"uid": self.uid, "annotations": changes}})
-        self._record, self._flag = record, flag
+        self._record, self._flag, self._urgent = record, flag, urgent

@@ -56,10 +56,15 @@ class Reporter:
         self._status = AutoscalerStatus()  # as last decided
         self._warnings: dict[str, str] = {}
 
-    def report(self, cluster: Json | None, fallback: str, state: Any = None) -> None:
-        """Never raises. `cluster` and `state` are what Ray read in this loop; no cluster means it failed."""
+    def report(
+        self, cluster: Json | None, fallback: str, state: Any = None, returns: AutoscalerStatus | None = None
+    ) -> None:
+        """Never raises. `cluster` and `state` are what Ray read in this loop; no cluster means it failed.
+
+        `returns` is the part of the record that is about workers on their way back.
+        """
         try:
-            self._report(cluster, fallback, state)
+            self._report(cluster, fallback, state, returns or AutoscalerStatus())
         except Exception as error:
             # Without confirmations the controller does nothing, so it is enough to start over.
             self._start_over()
@@ -67,7 +72,7 @@ class Reporter:
         else:
             self._warnings.pop("report", None)
 
-    def _report(self, cluster: Json | None, fallback: str, state: Any) -> None:
+    def _report(self, cluster: Json | None, fallback: str, state: Any, returns: AutoscalerStatus) -> None:
         if cluster is not None:
             uid = cluster["metadata"]["uid"]
             self._marks = self._marks or Marks(uid, self._patch)
@@ -88,6 +93,7 @@ class Reporter:
 
         setting = self._setting()
         status = AutoscalerStatus(__version__, self._gcs.ray_version(), self._marks.uid, fallback)
+        status = replace(status, wants=returns.wants, returns=returns.returns)
         if setting is None:
             self._start_over()
         elif cluster is None:

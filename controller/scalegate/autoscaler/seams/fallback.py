@@ -9,10 +9,14 @@ from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.observer import Observer
+from scalegate.autoscaler.returns.pace import Pace
+from scalegate.autoscaler.returns.records import Nodes
 from scalegate.autoscaler.seams import launch_limit, placement
+from scalegate.autoscaler.seams.drains import RayNodes
 from scalegate.autoscaler.seams.instances import fail_launches
 from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
+from scalegate.autoscaler.seams.returns import ReturnHooks
 from scalegate.autoscaler.seams.scheduler import FallbackScheduler
 
 _REQUEST_FIELDS = {"current_instances", "node_type_configs", "cloud_resource_availabilities"}
@@ -22,7 +26,15 @@ class FallbackHooks:
     """Raises on a Ray without the seams, and has then changed nothing."""
 
     def __init__(
-        self, autoscaler: Any, name: str, tap: StateTap, poller: GatePoller, clock: Clock, warnings: Warnings
+        self,
+        autoscaler: Any,
+        name: str,
+        tap: StateTap,
+        poller: GatePoller,
+        clock: Clock,
+        warnings: Warnings,
+        pace: Pace | None = None,
+        nodes: Nodes | None = None,
     ) -> None:
         if missing := _REQUEST_FIELDS - {each.name for each in fields(SchedulingRequest)}:
             raise AttributeError(f"SchedulingRequest has no {', '.join(sorted(missing))}")
@@ -30,7 +42,14 @@ class FallbackHooks:
             autoscaler._cloud_instance_provider, name, tap, poller, clock, warnings
         )
         observer = Observer(clock, warnings)
-        self._scheduler = FallbackScheduler(autoscaler._scheduler, self._provider, observer, poller, warnings)
+        pace = pace or Pace(self._provider.api, name, clock)
+        self.returns = ReturnHooks(
+            lambda: nodes or RayNodes(tap.address), self._provider, tap, pace, clock, warnings
+        )
+        self._provider.deletable = self.returns.deletable
+        self._scheduler = FallbackScheduler(
+            autoscaler._scheduler, self._provider, observer, poller, warnings, self.returns
+        )
         self._instance_manager = autoscaler._instance_manager
         placement.install()
         launch_limit.install()

@@ -19,7 +19,7 @@ _HEAD_RESOURCE = "node:__internal_head__"
 _SUBMISSION_PREFIX = b"_ray_internal_job_info_"
 _SUBMISSION_NAMESPACE = b"job"
 _FINISHED = ("SUCCEEDED", "FAILED", "STOPPED")
-_LIVE_ACTOR_STATES = ("DEPENDENCIES_UNREADY", "PENDING_CREATION", "RESTARTING", "ALIVE")
+LIVE_ACTOR_STATES = ("DEPENDENCIES_UNREADY", "PENDING_CREATION", "RESTARTING", "ALIVE")
 # Of one answer. Far more than Ray has helper actors, so a full answer always shows work.
 _ROWS = 500
 _JOB_TABLE_BYTES = 24 * 1024 * 1024
@@ -111,7 +111,7 @@ class Gcs:
         # A filter takes one state. An actor that slips between two reads is counted as ended, which
         # restarts the timer too. Detached actors are listed although their job is dead.
         live, total = {}, 0
-        for state in _LIVE_ACTOR_STATES:
+        for state in LIVE_ACTOR_STATES:
             reply = self._call("ActorInfo", "GetAllActorInfo", filters={"state": state}, limit=_ROWS)
             total = reply.total
             for row in reply.actor_table_data:

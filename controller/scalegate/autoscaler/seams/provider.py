@@ -6,7 +6,7 @@ withdrawal would have to wait. Kueue would meanwhile admit the trimmed half of a
 
 import logging
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from scalegate.autoscaler.api import ProviderApi
@@ -28,6 +28,7 @@ class WithdrawingProvider:
     ) -> None:
         self.api = ProviderApi(stock._k8s_api_client, name, warnings)
         self.spared_in: set[str] = set()  # the groups of the pods that the last list left out
+        self.deletable: Callable[[Sequence[str]], list[str]] = list  # of the pods that Ray wants deleted
         self._stock = stock
         self._launch, self._terminate, self._list = stock.launch, stock.terminate, stock.get_non_terminated
         self._plan = stock._initialize_scale_request
@@ -78,6 +79,8 @@ class WithdrawingProvider:
             pods = [name for name in pods if name not in spared]
 
     def terminate(self, ids: Sequence[str], request_id: str) -> None:
+        if not (ids := self.deletable(ids)):
+            return
         if self._deferred is not None:
             self._deferred += ids
             return

@@ -25,6 +25,7 @@ from scalegate.autoscaler.seams.capped import schedule_capped, would_launch
 from scalegate.autoscaler.seams.instances import instances_in, one_replica, termination
 from scalegate.autoscaler.seams.placement import place
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
+from scalegate.autoscaler.seams.returns import ReturnHooks
 from scalegate.contract import names
 from scalegate.contract.settings import is_ignored
 from scalegate.contract.status import ACTIVE
@@ -40,6 +41,7 @@ class FallbackScheduler:
         observer: Observer,
         poller: GatePoller,
         warnings: Warnings,
+        returns: ReturnHooks | None = None,
     ) -> None:
         self._stock = stock
         self._events = stock._event_logger
@@ -48,6 +50,7 @@ class FallbackScheduler:
         self._observer = observer
         self._poller = poller
         self._warnings = warnings
+        self._returns = returns
         self._probes = Probes()
         self.state = ACTIVE
         self.podless: set[str] = set()  # the instances to fail at the end of this loop
@@ -69,8 +72,13 @@ class FallbackScheduler:
         api = self._provider.api
         pods = worker_pods(api.pod_list)
         seen = self._observer.observe(api.cluster, pods, instances_in(request))
+        returns = self._returns
+        seen = returns.observe(request, seen) if returns else seen
         caps = [cap(group) for group in seen.groups]
-        reply, withdrawn = self._decide(request, seen, caps)
+        steered = returns.borrowing_last(self._quiet, request, seen, caps) if returns else request
+        reply, withdrawn = self._decide(steered, seen, caps)
+        if returns:
+            withdrawn = returns.amend(self._quiet, request, seen, caps, reply, withdrawn)
         # Ray does not see spared pods in this loop, and would ask for them a second time.
         reply.to_launch = [
             each for each in reply.to_launch if each.instance_type not in self._provider.spared_in
@@ -83,7 +91,7 @@ class FallbackScheduler:
         self._provider.withdrawing(
             [by_id[one.id].cloud_instance_id for one in each.now]
             for each in withdrawn
-            if any(one.stage is Stage.HELD or one.unscheduled for one in each.now)
+            if any(one.stage in (Stage.HELD, Stage.STARTING) for one in each.now)
         )
         self._provider.withdrawing([name] for name in _timed_out_beside_work(request, pods, seen.groups))
         launch_limit.hosts.set({group.name: group.hosts for group in seen.groups})

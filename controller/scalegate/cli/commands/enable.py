@@ -20,6 +20,11 @@ class OnRefusal(StrEnum):
     FALL_BACK = "fall-back"
 
 
+class Borrowing(StrEnum):
+    ALLOW = "allow"
+    LAST = "last"
+
+
 def command(
     files: Files,
     idle_termination: Annotated[
@@ -39,6 +44,18 @@ def command(
         bool,
         typer.Option("--no-config-map", help="Leave out the ConfigMap, which the namespace has already."),
     ] = False,
+    return_after: Annotated[
+        float | None,
+        typer.Option(
+            parser=duration,
+            metavar="DURATION",
+            help="Move a worker back to a higher group with room once it has run this long, like 10m.",
+        ),
+    ] = None,
+    borrowing: Annotated[
+        Borrowing | None,
+        typer.Option(help="With last, borrow quota only when no group has room of its own. Default: allow."),
+    ] = None,
 ) -> None:
     """Print manifests with the autoscaler extension turned on, for `kubectl apply -f -`."""
     from scalegate.manifests.enabling.documents import enable_documents
@@ -51,6 +68,8 @@ def command(
         idle_seconds=idle_termination,
         idle_action=idle_action.value if idle_action else None,
         on_refusal=on_refusal.value if on_refusal else None,
+        return_after=return_after,
+        borrowing=borrowing.value if borrowing else None,
         config_map=not no_config_map,
     )
     print_manifests(text, warnings)

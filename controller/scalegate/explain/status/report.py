@@ -7,6 +7,7 @@ from typing import Any
 from scalegate.contract import names
 from scalegate.contract.fields import FieldError
 from scalegate.contract.gates import Gate
+from scalegate.contract.returns import DRAINING, STARTING, Return
 from scalegate.contract.times import format_time
 from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.inputs.subjects import Subject
@@ -22,6 +23,7 @@ from scalegate.model.view import View
 from scalegate.policy.assessment import Assessment, ClusterAssessment, GroupAssessment
 from scalegate.policy.causes.limit import Limit
 from scalegate.policy.notices import Notice
+from scalegate.policy.returns import on_fallback, returns_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,8 @@ class GroupStatus:
     scheduled: int | None = None
     limits: tuple[Limit, ...] = ()
     last_fallback: Fallback | None = None
+    on_fallback: int | None = None  # of the running, those that stand in for a higher group's
+    returns: tuple[Return, ...] = ()
 
     @property
     def other_gates(self) -> list[str]:
@@ -72,6 +76,17 @@ class GroupStatus:
             ],
             "lastFallback": last
             and {"at": format_time(last.at), "reason": last.reason, "allow": last.allow, "to": [*last.to]},
+            "onFallback": self.on_fallback,
+            "returns": [
+                {
+                    "pod": each.pod,
+                    "state": each.state,
+                    "to": each.to or None,
+                    "detail": each.detail or None,
+                    "at": each.at and format_time(each.at),
+                }
+                for each in self.returns
+            ],
         }
 
 
@@ -113,6 +128,12 @@ class Status:
         yield from (sentence(each.note) for each in self.conditions)
         for each in self.groups:
             yield from (f"Group {each.group.name} {limit_sentences(limit)}" for limit in each.limits)
+            if each.on_fallback:
+                moving = sum(one.state in (STARTING, DRAINING) for one in each.returns)
+                yield (
+                    f"Fallback group {each.group.name} runs {counted(each.on_fallback)}"
+                    + (f", with {moving} on the way back." if moving else ".")
+                )
 
 
 def limit_sentences(limit: Limit) -> str:
@@ -156,6 +177,7 @@ def _group(view: View, whole: ClusterAssessment, assessed: GroupAssessment, sees
         admitted = (
             allocation.replicas_of(pod for pod in allocation.pods if not pod.gated) if sees_pods else None
         )
+    returns = returns_of(cluster)
     return GroupStatus(
         group=group,
         queue=local.cluster_queue if local else "",
@@ -165,4 +187,6 @@ def _group(view: View, whole: ClusterAssessment, assessed: GroupAssessment, sees
         gate=cluster.gates.get(group.name),
         limits=assessed.limits,
         last_fallback=whole.fallbacks.get(group.name),
+        on_fallback=on_fallback(cluster, [allocation]).get(group.name, 0) if sees_pods else None,
+        returns=tuple(each for each in (*returns.moves, *returns.waiting) if each.group == group.name),
     )

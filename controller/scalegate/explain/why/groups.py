@@ -10,6 +10,7 @@ from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.status.report import GroupStatus, Status, limit_sentences
 from scalegate.explain.why.accounts import Account, accounts_around
 from scalegate.explain.why.demand import last_fallbacks, where_demand_goes
+from scalegate.explain.why.returns import ways_back
 from scalegate.explain.wording import counted, listed, sentence
 from scalegate.model.quantity import format_amount
 from scalegate.model.queues import ClusterQueue, Quota
@@ -63,6 +64,7 @@ class GroupExplainer:
                 problems = self._assessment.clusters[cluster.uid].problems
                 answer.lines += [where_demand_goes(self._whole, status, problems), *self._gate()]
         answer.lines += [*last_fallbacks(self._whole, status, self._now), *self._other_reasons()]
+        answer.lines += ways_back(self._whole, status, self._now)
         return answer
 
     def _headline(self) -> str:

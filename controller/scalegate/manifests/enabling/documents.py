@@ -30,6 +30,8 @@ def enable_documents(
     idle_action: str | None = None,
     on_refusal: str | None = None,
     config_map: bool = True,
+    return_after: float | None = None,
+    borrowing: str | None = None,
 ) -> str:
     # The namespaces that need no further ConfigMap. One that the user has added to stays wherever it is.
     given = [each.obj for each in _manifests(documents) if bundle.is_config_map(each.obj)]
@@ -54,6 +56,8 @@ def enable_documents(
                 idle_seconds=idle_seconds,
                 idle_action=idle_action,
                 on_refusal=on_refusal,
+                return_after=return_after,
+                borrowing=borrowing,
                 warn=_about(manifest, warn),
             )
         except Unsuitable as reason:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from scalegate.contract import names
+from scalegate.contract import names, room
 from scalegate.contract.fields import FieldError, Json, annotations, dig, runs_extension, shown, worker_groups
 from scalegate.contract.idle import SECONDS_FIELD, idle_setting
 from scalegate.contract.priorities import format_priorities, parse_priorities
+from scalegate.contract.settings import settings_of
 from scalegate.manifests.enabling.priorities import priorities_in_fields, priorities_to_save
 from scalegate.manifests.enabling.record import ADDED, CHANGED, Record, annotate
 from scalegate.manifests.enabling.replicas import raise_replicas, restore_replicas
@@ -35,6 +36,8 @@ def enable(
     idle_action: str | None = None,
     warn: Warn = lambda _: None,
     on_refusal: str | None = None,
+    return_after: float | None = None,
+    borrowing: str | None = None,
 ) -> Object:
     """A copy with the extension on. Its namespace also needs `bundle.config_map`. Raises FieldError."""
     result = _checked_copy(obj)
@@ -49,6 +52,7 @@ def enable(
         if on_refusal not in _ON_REFUSAL:
             raise FieldError(names.ON_REFUSAL, f"{shown(on_refusal)} is not known", "use wait or fall-back")
         record.set_annotation(result, names.ON_REFUSAL, on_refusal)
+    _set_room(result, record, return_after, borrowing)
     if record.added or record.changed:
         record.keep_blank(obj.get("metadata") or {}, "annotations", {})
     record.write_on(result)
@@ -164,6 +168,16 @@ def _keep_only_copies(obj: Object, undone: str) -> None:
     kept = own | {group: each for group, each in parse_priorities(undone).items() if group not in fields}
     if kept != own:
         annotate(obj, names.PRIORITIES, format_priorities(kept))
+
+
+def _set_room(obj: Object, record: Record, seconds: float | None, borrowing: str | None) -> None:
+    """Each value is read back, which raises for one that both halves would refuse."""
+    if seconds is not None:
+        record.set_annotation(obj, names.RETURN_AFTER, f"{seconds:.15g}")
+        room.return_after(settings_of(obj))
+    if borrowing is not None:
+        record.set_annotation(obj, names.BORROWING, borrowing)
+        room.borrows_last(settings_of(obj))
 
 
 def _set_idle(obj: Object, record: Record, seconds: float | None, action: str | None, warn: Warn) -> None:

@@ -13,7 +13,14 @@ ADDED = "scalegate.dev/added-by-enable"
 # The user's values that were replaced, like `{"idle-action": {"from": "delete", "to": "suspend"}}`.
 CHANGED = "scalegate.dev/changed-by-enable"
 
-_SETTINGS = (names.PRIORITIES, names.IDLE_SECONDS, names.IDLE_ACTION, names.ON_REFUSAL)
+_SETTINGS = (
+    names.PRIORITIES,
+    names.IDLE_SECONDS,
+    names.IDLE_ACTION,
+    names.ON_REFUSAL,
+    names.RETURN_AFTER,
+    names.BORROWING,
+)
 _MEND = "restore it, or remove it and check by hand what `disable` prints"
 
 

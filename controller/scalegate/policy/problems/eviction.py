@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from scalegate.contract import names
 from scalegate.model.problem import Problem, warning
 from scalegate.model.queues import ClusterQueue, Slot
 from scalegate.model.view import View
@@ -18,7 +19,8 @@ def eviction_risks(view: View, queue: ClusterQueue) -> Iterator[Problem]:
             subject,
             f"{subject} may borrow quota that ClusterQueue {lender.name} takes back by preemption. Once one "
             "replica is borrowed, Kueue may preempt the whole cluster, head included",
-            f"set the borrowingLimits of {subject} to 0, so that the next group takes over, or {_POD_MODE}",
+            f"annotate the cluster {names.BORROWING}: last, or set the borrowingLimits of {subject} to 0, so "
+            f"that the next group takes over, or {_POD_MODE}",
         )
     if queue.admission_checks:
         yield warning(

@@ -1,0 +1,1 @@
+"""Moving workers back to a higher group. Nothing here imports Ray: `seams/returns.py` connects it."""
