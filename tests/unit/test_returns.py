@@ -259,6 +259,34 @@ def test_an_actor_that_comes_while_the_replacement_starts_keeps_its_worker(start
     assert (move.state, move.detail, world.fewest) == ("given-up", "one of the actors runs on it", 1)
 
 
+def test_tasks_that_take_up_a_detected_resource_while_the_replacement_starts_keep_their_worker():
+    world = ReturningWorld(options={"idleTimeoutSeconds": 60})
+    world.fall_back()
+    old = world.gcs._alive()[-1]
+    old.total["accelerator_type:A10G"] = old.free["accelerator_type:A10G"] = 1
+    let_start = hold_starts(world)
+    world.quota["first"] = 1
+    world.until(lambda: world.pods_of("first", held=False))
+    world.gcs.set_tasks(1, Bundle({"CPU": 1, "accelerator_type:A10G": 0.001}))
+    let_start()
+    world.run(90)
+    world.assert_at_rest(spot=1)
+    assert world.status.returns.moves[0].detail == "a worker of first has no accelerator_type:A10G"
+
+
+def test_a_move_ends_when_ray_starts_anew_in_the_draining_pod():
+    """As after a restart of the head, where the workers' restartPolicy is not Never."""
+    world = ReturningWorld(options=NEVER_IDLE)
+    world.fall_back(seconds=10**4)
+    world.quota["first"] = 1
+    world.until(lambda: world.moves == ["draining"])
+    world.gcs._nodes.clear()
+    world.gcs._work.clear()
+    world.restart()
+    world.run(45)
+    assert world.moves == ["given-up"]
+
+
 def test_a_drain_that_does_not_end_uses_up_the_budget_and_counts_against_the_limits(start):
     world = start(group("first"), group("spot", maxReplicas=2))
     world.fall_back(2, seconds=10**4)
@@ -521,8 +549,8 @@ def test_work_that_insists_on_the_lower_group_is_not_moved_again_and_again():
     world.groups["first"]["labels"] = {"zone": "b"}
     world.fall_back(1, bundle=zone)
     world.quota["first"] = 1
-    world.until(lambda: world.moves == ["starting"])
-    world.groups["first"]["labels"] = {}
+    world.until(lambda: world.moves == ["draining"])
+    world.groups["first"]["labels"] = world.gcs._alive()[-1].labels = {}
     world.until(lambda: world.moves == ["moved"])
     world.run(10)
     world.groups["first"]["labels"] = {"zone": "b"}

@@ -18,6 +18,7 @@ _MOST_AT_ONCE = 10  # as many as Ray launches at a time
 _MOST_LOOKS_IN_VAIN = 2  # in one loop, since each may wait seconds for a raylet
 _REPORTED_FOR = 300.0
 _COMES_BACK_WITHIN = 600.0
+_DRAIN_SHOWS_WITHIN = 30.0
 
 
 class Mover:
@@ -108,11 +109,14 @@ class Mover:
                 self._drain(replica)
         draining, self._draining = self._draining, []
         for move in draining:
-            if old := look.started(move.pod):
+            if (old := look.started(move.pod)) is None:
+                self._note(replace(move, state=states.MOVED, at=look.now, detail=""), look.now)
+            elif old.leaving or look.now - (move.at or 0) < _DRAIN_SHOWS_WITHIN:
                 detail = self._holders.known(old, look.now) if old.leaving else ""
                 self._draining.append(replace(move, detail=detail))
             else:
-                self._note(replace(move, state=states.MOVED, at=look.now, detail=""), look.now)
+                detail = "Ray has started anew on the worker"
+                self._note(replace(move, state=states.GIVEN_UP, at=look.now, detail=detail), look.now)
         known = (each for pool in look.pools.values() for each in (*pool.running, *pool.leaving))
         self.drained &= {host.node for each in known for host in each.hosts}
 

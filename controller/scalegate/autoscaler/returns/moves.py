@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from scalegate.autoscaler.caps import Replica, Stage
 from scalegate.autoscaler.faults import describe
-from scalegate.autoscaler.returns.obstacles import Holders, others_have_space
+from scalegate.autoscaler.returns.obstacles import Holders, mismatch, others_have_space
 from scalegate.autoscaler.returns.records import Coming, Look, Pool, Started
 from scalegate.contract.returns import DRAINING, GIVEN_UP, STARTING, WITHDRAWING, Return
 from scalegate.contract.times import format_duration
@@ -82,7 +82,11 @@ class Moves:
         elif not ready:
             if look.now - (move.at or 0) > START_WITHIN:
                 self._give_up(move, f"the replacement did not start in {format_duration(START_WITHIN)}")
-        elif not (reason := _kept(old, look, self._drained) or self._drain_if_free(old, look)):
+        elif not (
+            reason := _kept(old, look, self._drained)
+            or mismatch(old, look.pools[old.group], pool)  # its work may have changed since the move began
+            or self._drain_if_free(old, look)
+        ):
             self._leave(move, DRAINING, look)
         elif look.now - self._blocked_since.setdefault(move.pod, look.now) >= LAST_LOOK_FOR:
             self._give_up(move, reason)
