@@ -8,7 +8,7 @@ import pytest
 from ray.core.generated.gcs_service_pb2 import GetAllActorInfoReply
 
 from scalegate.autoscaler.idle.records import Load
-from scalegate.autoscaler.returns.moves import START_WITHIN
+from scalegate.autoscaler.returns.moves import POD_WITHIN, START_WITHIN
 from scalegate.autoscaler.seams.drains import RayNodes
 from scalegate.contract import names
 from scalegate.contract.returns import MOST_ENTRIES
@@ -494,6 +494,21 @@ def test_a_replacement_that_never_starts_is_withdrawn(start, restarts):
     world.run(50)
     world.assert_at_rest(spot=1)
     assert (world.fewest, world.waiting) == (1, [("next", "the last move to first was given up")])
+
+
+def test_a_replacement_whose_pod_is_refused_gives_its_replica_and_its_quota_back(start):
+    """As by a policy webhook, which raises no gate."""
+    world = start()
+    world.fall_back()
+    world.resource_quota["first"] = 0
+    world.quota["first"] = 1
+    world.until(lambda: world.replicas == {"first": 1, "spot": 1})
+    world.run(POD_WITHIN + 20, interval=20)
+    world.assert_at_rest(spot=1)
+    assert (world.moves, world.charged.get("first", 0)) == (["given-up"], 0)
+    world.resource_quota.clear()
+    world.run(120)
+    world.assert_at_rest(first=1)
 
 
 def test_after_a_stock_out_each_probe_is_one_pod_and_only_one_that_runs_moves_anything(start):

@@ -15,6 +15,7 @@ from scalegate.contract.returns import DRAINING, GIVEN_UP, STARTING, WITHDRAWING
 from scalegate.contract.times import format_duration
 
 START_WITHIN = 900.0  # as long as the controller waits for a node that is coming
+POD_WITHIN = 120.0  # KubeRay makes a pod in a moment, unless something such as a webhook refuses it
 LAST_LOOK_FOR = 30.0  # how long a running replacement waits for the old worker to become free to go
 
 _GROWN = "the cluster has grown, and needs the replacement as well"
@@ -26,6 +27,7 @@ class Steps:
 
     launch: list[str] = field(default_factory=list)  # a group for each replica
     withdraw: list[tuple[str, Replica]] = field(default_factory=list)
+    podless: list[tuple[str, Replica]] = field(default_factory=list)  # no pod will come for these
 
 
 class Moves:
@@ -80,7 +82,9 @@ class Moves:
         if old is None or old.leaving:  # after a restart, perhaps by our own drain
             self._leave(move, DRAINING, look) if ready else self._give_up(move, "the worker ended by itself")
         elif not ready:
-            if look.now - (move.at or 0) > START_WITHIN:
+            if look.now - (move.at or 0) > POD_WITHIN and _none_has_a_pod(pool):
+                self._give_up(move, "KubeRay has made no pod for the replacement")
+            elif look.now - (move.at or 0) > START_WITHIN:
                 self._give_up(move, f"the replacement did not start in {format_duration(START_WITHIN)}")
         elif not (
             reason := _kept(old, look, self._drained)
@@ -118,6 +122,9 @@ class Moves:
                     self._leave(move, GIVEN_UP, look)  # it stays, as a worker like any other
             elif look.needs(replica.pods) or replica.replica.has(Stage.BUSY):
                 self._leave(move, GIVEN_UP, look)
+            elif replica.replica.has(Stage.REQUESTED) and look.now - (move.at or 0) > POD_WITHIN:
+                if pool.name not in look.launching:  # or lowering `replicas` would undo that launch
+                    steps.podless.append((pool.name, replica.replica))
             # With a node it may take a task at any moment. So let it start, and drain it then.
             elif not replica.has_node or look.now - (move.at or 0) > START_WITHIN:
                 steps.withdraw.append((pool.name, replica.replica))
@@ -158,6 +165,10 @@ def _no_place(pool: Pool, replicas: int) -> str:
     if pool.allow is not None and pool.allow < in_all and len(pool.running) < replicas:
         return f"{pool.name} is gated"
     return "the replacement was not admitted" if pool.withdraws and pool.replicas < replicas else ""
+
+
+def _none_has_a_pod(pool: Pool) -> bool:
+    return bool(pool.coming) and all(each.replica.has(Stage.REQUESTED) for each in pool.coming)
 
 
 def _newest(pool: Pool, count: int) -> list[Started | Coming]:

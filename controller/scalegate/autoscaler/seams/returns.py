@@ -1,6 +1,7 @@
 """Fits returns and `borrowing: last` around each loop's scheduling, for the clusters that set them."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -61,6 +62,7 @@ class ReturnHooks:
         self._replicas: Replicas | None = None  # of this loop, if the cluster returns
         self._groups: Sequence[Group] = ()  # of this loop, under their gates alone
         self._together: list[frozenset[str]] = []  # the pods of each multi-host replica that is leaving
+        self.limits: dict[str, int] = {}  # of this loop: the replicas of groups that give up one with no pod
 
     @property
     def status(self) -> AutoscalerStatus:
@@ -71,7 +73,7 @@ class ReturnHooks:
 
     def observe(self, request: Any, seen: Observation) -> Observation:
         """Ray does not count a draining replica, but its gate and maxReplicas do."""
-        self._replicas = None
+        self._replicas, self.limits = None, {}
         with self._warnings.contained("looking at the workers that could move back"):
             self._after = self._setting(return_after, None)
             if self._mover is None and (self._after is not None or self._restarted):
@@ -120,6 +122,10 @@ class ReturnHooks:
             groups = {group.name: group for group in self._groups}
             reply.to_launch += [one_replica(groups[name]) for name in steps.launch]
             withdrawn = [*withdrawn, *(Withdrawal(name, each, GIVEN_UP) for name, each in steps.withdraw)]
+            withdrawn += [Withdrawal(name, each, decision.NO_POD) for name, each in steps.podless]
+            for name, count in Counter(name for name, _ in steps.podless).items():
+                pool = look.pools[name]
+                self.limits[name] = pool.replicas + len(pool.leaving) - count
             self._pace.planned(self._provider.api.cluster, mover.returns, look)
             if self._after is None and not mover.returns.moves:
                 self._mover, self._together = None, []

@@ -101,7 +101,7 @@ class FallbackScheduler:
             if group.other_cause
         }
         launch_limit.exempt.set(frozenset(limits))
-        self._provider.limit_replicas(limits)
+        self._provider.limit_replicas({**returns.limits, **limits} if returns else limits)
         self.podless = {one.id for each in withdrawn for one in each.podless}
         return replace(reply, to_terminate=[*reply.to_terminate, *ended])
 
