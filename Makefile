@@ -26,7 +26,7 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	@touch $@
 
-demo: $(INSTALLED) ## Show fallback and idle termination live, on a local cluster.
+demo: $(INSTALLED) ## Show fallback, moving back and idle termination live, on a local cluster.
 	$(BIN)/scalegate demo
 
 run: $(INSTALLED) ## Run the controller against the current kubeconfig.

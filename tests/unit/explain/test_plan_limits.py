@@ -44,6 +44,12 @@ def lender(policy):
 
 # The input, the replicas of `reserved`, for each group what is admitted and what runs in the end, and words.
 CASES = {
+    "borrowing last is not modelled, and it says so": (
+        [*lender("Never"), ray(RESERVED, SPOT, annotations={names.BORROWING: "last"})],
+        5,
+        [(5, 5), (0, 0)],
+        "fills its other groups before it borrows",
+    ),
     "a ResourceQuota on one group": (
         [*queue(GPUS), capped({"requests.memory": "3Gi"}), ray(RESERVED, Group("spot", max=0))],
         5,

@@ -68,6 +68,11 @@ def test_a_default_threshold_passes_over_the_clusters_of_jobs_and_services():
     assert (made.idle, made.problems) == (None, ())
 
 
+def test_moving_back_and_borrowing_last_can_be_defaults():
+    made = parsed({}, {names.RETURN_AFTER: "600", names.BORROWING: "last"})
+    assert (made.return_after, made.borrows_last, made.uses_room) == (600, True, True)
+
+
 A_FIRST = {names.PRIORITIES: "a=2,b=1"}
 BY_FLAVOR = {names.RANK_BY: "flavor-order"}
 PRIORITIES = {

@@ -16,7 +16,7 @@ def command(
         typer.Option(metavar="DIRECTORY", help="Play in a running sandbox: the folder of its kubeconfig."),
     ] = None,
 ) -> None:
-    """Show fallback and idle termination live, on a local cluster. Needs scalegate[demo]."""
+    """Show fallback, moving back and idle termination live, on a local cluster. Needs scalegate[demo]."""
     interrupt_on_signals()
     try:
         from scalegate.demo.show import show

@@ -18,7 +18,7 @@ def command(
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Take the controller's gates off every RayCluster. Stop the controller first, or it puts them back."""
+    """Take the controller's gates and records off every RayCluster. Stop it first, or it puts them back."""
     from scalegate.kube.client import Client
     from scalegate.operator.release import release
 

@@ -34,6 +34,11 @@ def set_up_of(trial: Trial, subject: Subject) -> SetUp:
     problems = problems_of(trial.view, replace(cluster, ignored=False))
     found = SetUp(problems, () if cluster.ignored else settings.causes)
     found.notes += [f"{each}." for each in settings.problems]
+    if cluster.borrows_last:
+        found.notes.append(
+            f"This plan leaves {names.BORROWING}: last out. "
+            "The real cluster fills its other groups before it borrows."
+        )
     if cluster.ignored:
         found.no_fallback = f"Nothing is gated or falls back until {names.IGNORE} is removed."
     assessed, held = replace(trial.assessed(subject), problems=problems), trial.held(subject)
