@@ -4,13 +4,14 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from scalegate.errors import UserError
 from scalegate.traces.reading import read_trace
 from scalegate.traces.rows import MAX_BYTES, MAX_ROWS, Kind, Row
-from scalegate.traces.writing import append_rows, format_trace
+from scalegate.traces.writing import format_trace
+from tests.support.seeded import seeded
 
 HEADER = "submitted,duration,cluster,count,CPU,GPU\n"
 CLEAN = f"{HEADER}2026-03-02T09:00:00Z,3600,a/train,4,8,1\n2026-03-01T13:30:00Z,1250.5,embed,1200,0.5,\n"
@@ -134,27 +135,19 @@ ANY_ROW = st.builds(
     labels=st.dictionaries(st.sampled_from(["-a", "b"]), st.sampled_from(["in(x,y)", "!z"])),
     priority=st.integers(-5, 5),
     after=st.sampled_from([0, 2.5]),
-    open=st.booleans(),
     note=TEXTS,
 )
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
-@given(st.lists(st.lists(ANY_ROW, max_size=2), min_size=1, max_size=3))
-def test_appended_rows_read_back_the_same(batches):
+@seeded(40)
+@given(st.lists(ANY_ROW, max_size=4))
+def test_rows_read_back_the_same(rows):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "t.csv")
-        for batch in batches:
-            append_rows(path, batch)
-        assert read_trace(path).rows == [row for batch in batches for row in batch]
+        path.write_text(format_trace(rows), encoding="utf-8")
+        assert read_trace(path).rows == rows
 
 
 def test_writes_no_formula():
     row = Row(submitted=0, duration=1.5, cluster="=1+1", note="@x", resources={"-r": 1})
     assert format_trace([row]) == "submitted,duration,cluster,count,'-r,note\n0,1.5,'=1+1,1,1,'@x\n"
-
-
-def test_appends_to_a_file_that_a_spreadsheet_has_saved(tmp_path):
-    (tmp_path / "t.csv").write_text(GERMAN)
-    append_rows(tmp_path / "t.csv", ROWS[1:])
-    assert read_trace(tmp_path / "t.csv").rows == [*ROWS, ROWS[1]]

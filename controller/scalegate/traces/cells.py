@@ -116,12 +116,6 @@ def parse_kind(text: str, _mark: str | None) -> Kind:
     raise Unreadable(f"{shown(text)} is no kind", f"write {closest(name, known) or ', '.join(known)}")
 
 
-def parse_open(text: str, _mark: str | None) -> bool:
-    if text.lower() not in ("", "true", "false"):
-        raise Unreadable(f"{shown(text)} is neither true nor false", "write true, or leave it empty")
-    return text.lower() == "true"
-
-
 def parse_labels(text: str, _mark: str | None) -> dict[str, str]:
     pairs = [each.partition("=") for each in unguarded(text).split()]
     if not all(key and equals and "=" not in value for key, equals, value in pairs):

@@ -29,7 +29,6 @@ _PARSERS: dict[str, Callable[[str, str | None], Any]] = {
     "labels": cells.parse_labels,
     "priority": cells.parse_priority,
     "after": lambda text, mark: cells.parse_seconds(text or "0", mark),
-    "open": cells.parse_open,
     "memory": cells.parse_memory,
     **dict.fromkeys(TEXT_COLUMNS, lambda text, _: cells.unguarded(text)),
 }

@@ -8,7 +8,7 @@ from scalegate.errors import UserError
 from scalegate.model.wording import plain
 
 REQUIRED_COLUMNS = ("submitted", "duration", "cluster", "count")
-OPTIONAL_COLUMNS = ("kind", "labels", "queue", "flavor", "priority", "job", "after", "set", "open", "note")
+OPTIONAL_COLUMNS = ("kind", "labels", "queue", "flavor", "priority", "job", "after", "set", "note")
 COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_COLUMNS)  # every other column is a resource
 TEXT_COLUMNS = ("cluster", "queue", "flavor", "job", "set", "note")
 
@@ -34,7 +34,7 @@ class Kind(StrEnum):
     DRIVER = "driver"  # it takes no resources, and keeps its cluster from being idle
     POD = "pod"  # one Workload that is not Ray's
     # What a recording adds.
-    LIFE = "life"  # a cluster with such rows exists only during them
+    CLUSTER = "cluster"  # a cluster with such rows exists only during them
     JOB = "job"  # a new RayJob, whose work is in the rows with the same `job`
     QUOTA = "quota"  # the changes in `set` hold from now on
     GAP = "gap"  # a time in which the recording saw nothing
@@ -56,7 +56,6 @@ class Row:
     job: str = ""  # any name that ties work to a row of the kind `job`
     after: float = 0  # for such work: it comes this long after the job's head is up
     set: str = ""  # as `--set` takes them, with spaces between
-    open: bool = False  # it still ran when the recording stopped
     note: str = ""
     number: int = field(default=0, compare=False)  # as a spreadsheet numbers the row
 
