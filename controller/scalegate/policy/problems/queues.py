@@ -28,7 +28,7 @@ def queue_problems(empty: Ledger, cluster: Cluster) -> Iterator[Problem]:
         local, queue = view.local_queue_named.one(key), view.queue_behind(key)
         if {("LocalQueue", name), ("ClusterQueue", local.cluster_queue if local else "")} & view.unreadable:
             continue
-        if problem := unavailable(view, key) or (queue and _closed_to(view, queue, cluster.namespace)):
+        if problem := unavailable(view, key) or (queue and closed_to(view, queue, cluster.namespace)):
             # In pod mode the head may be in another queue, and start.
             if any(each.name == HEAD for each in sets):
                 yield problem
@@ -63,7 +63,7 @@ def _in_queue(empty: Ledger, queue: ClusterQueue, cluster: Cluster, sets: list[P
         )
 
 
-def _closed_to(view: View, queue: ClusterQueue, namespace: str) -> Problem | None:
+def closed_to(view: View, queue: ClusterQueue, namespace: str) -> Problem | None:
     """What a queue that looks active keeps from a namespace, or what Kueue has yet to find in a file."""
     subject = f"ClusterQueue {queue.name}"
     flavors = (name for group in queue.resource_groups for name in group.flavors)
