@@ -49,6 +49,7 @@ def _decision(made):
     view = view_of(*made)
 
     def decide_all():
+        view.problems.clear()  # the dearest case, as after a change to a queue
         outcome = decide(view, whole_view(view), Memory(), T0, Timers(verdict_grace=0))
         assert not outcome.faults, outcome.faults
         assert any(each.gates for each in outcome.decisions)

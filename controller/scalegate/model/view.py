@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from scalegate.model.nodes import Node, NodeHint, parse_node, parse_node_hint
 from scalegate.model.parents import Parent, parse_parent, stand_in_uid
 from scalegate.model.parsing import Key, parse, uid_of
 from scalegate.model.pods import Pod, parse_pod
+from scalegate.model.problem import Problem
 from scalegate.model.quantity import summed
 from scalegate.model.queues import (
     NEVER,
@@ -46,6 +48,15 @@ PARSERS: dict[str, Callable[[Json], object]] = {
     "Event": parse_node_hint,
 }
 
+# The kinds that an administrator sets up, and that seldom change.
+_SET_UP = frozenset(PARSERS) - {"RayCluster", *PARENT_KINDS, "Pod", "Workload", "Node", "Event"}
+
+
+def _without_usage(record: object) -> object:
+    if isinstance(record, ClusterQueue):
+        return replace(record, reserved={})
+    return replace(record, used=()) if isinstance(record, ResourceQuota) else record
+
 
 class View:
     """Decisions only read it, and nothing changes it while one is made."""
@@ -59,6 +70,8 @@ class View:
         self.kuberay_version: Version | None = None
         self._usage: dict[str, Usage] = {}
         self.charges_limits: dict[str, bool] = {}  # a cache by namespace, which quota/cost.py fills
+        # A cache by cluster, which policy/problems fills: what else they were found from, and the problems.
+        self.problems: dict[str, tuple[object, tuple[Problem, ...]]] = {}
         self._nodes_by_age: list[Node] | None = None
 
         self.clusters: Table[Cluster] = self._tables["RayCluster"]
@@ -117,8 +130,7 @@ class View:
         if isinstance(record, Workload) and (before := self.workloads.get(uid)):
             record = record.following(before)
         old = self._tables[kind].put(uid, record)
-        if kind in ("Workload", "LimitRange", "RuntimeClass"):
-            self.charges_limits.clear()
+        self._drop_caches(kind, uid, old, record)
         for each in old, record:
             if isinstance(each, Workload):
                 self._usage.pop(each.reserved_in, None)
@@ -134,10 +146,19 @@ class View:
                     self._place_stand_in(cluster.parent.uid)
         return old
 
+    def _drop_caches(self, kind: str, uid: str, old: object, record: object) -> None:
+        if kind in ("Workload", "LimitRange", "RuntimeClass"):
+            self.charges_limits.clear()
+        if kind in _SET_UP and _without_usage(record) != _without_usage(old):
+            self.problems.clear()
+        elif record is None:
+            self.problems.pop(uid, None)
+
     def _place_stand_in(self, parent_uid: str) -> None:
         """A RayJob or RayService counts among the clusters for as long as it has no RayCluster."""
         uid = stand_in_uid(parent_uid)
         childless = all(child.uid == uid for child in self.children_of[parent_uid])
+        self.problems.pop(uid, None)
         self.clusters.put(uid, self._stand_in(parent_uid) if childless else None)
 
     def _stand_in(self, parent_uid: str) -> Cluster | None:

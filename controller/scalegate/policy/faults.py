@@ -1,7 +1,5 @@
 """Keeps a fault of ours with the object that caused it, so that its neighbours are still served."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from scalegate.model.clusters import Cluster
@@ -19,11 +17,22 @@ class Faults:
     raising: bool = False  # for a caller that has only one object to serve
     by_uid: dict[str, Fault] = field(default_factory=dict)
 
-    @contextmanager
-    def of(self, subject: Cluster | Workload) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if self.raising:
-                raise
-            self.by_uid.setdefault(subject.uid, Fault(subject, error))
+    def of(self, subject: Cluster | Workload) -> "_Guard":
+        return _Guard(self, subject)
+
+
+@dataclass(slots=True)
+class _Guard:
+    """A decision enters thousands of these, and a class is cheaper than `contextmanager`."""
+
+    faults: Faults
+    subject: Cluster | Workload
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or self.faults.raising:
+            return False
+        self.faults.by_uid.setdefault(self.subject.uid, Fault(self.subject, error))
+        return True

@@ -83,8 +83,6 @@ class Request:
         self.rank = rank
         self.asks = {ask.name: ask for ask in asks}
         self._ledger = ledger
-        self._answers: dict[tuple[int, ...], Assignment] = {}  # by counts, until the ledger's next charge
-        self._charges = ledger.charges
         self._parts = {ask.name: self._parts_of(ask) for ask in asks}
         self._has_choice = any(len(part.eligible) > 1 for parts in self._parts.values() for part in parts)
 
@@ -110,12 +108,11 @@ class Request:
         return next((name for name, parts in self._parts.items() if not all(p.eligible for p in parts)), None)
 
     def assign(self, counts: Counts) -> Assignment:
-        if self._charges != self._ledger.charges:
-            self._charges, self._answers = self._ledger.charges, {}
-        question = tuple(map(counts.__getitem__, self.asks))
-        if question not in self._answers:
-            self._answers[question] = self._assign(counts)
-        return self._answers[question]
+        answers, question = self._ledger.answers, (self, *map(counts.__getitem__, self.asks))
+        if question not in answers:
+            answers[question] = self._assign(counts)
+        answer: Assignment = answers[question]
+        return answer
 
     def _assign(self, counts: Counts) -> Assignment:
         """After a failure Kueue tries again at once, each pod set going on from the flavor that it took."""

@@ -2,10 +2,11 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from scalegate.model.queues import NEVER, ClusterQueue, Cohort, Quota, Slot, Usage
 from scalegate.model.view import View
@@ -30,10 +31,10 @@ class Ledger:
         self.view = view
         self._empty = empty  # as if nothing ran: a fault of the set-up does not come and go with the load
         self.charges = 0  # answers stay the same for as long as this does
+        self.answers: dict[Hashable, Any] = {}  # what has been worked out since the last charge
         self._to_refund: list[tuple[ClusterQueue, Usage]] | None = None
         self._accounts: dict[tuple[bool, str, Slot], Account] = {}
         self._paths: dict[tuple[str, Slot], Path] = {}
-        self._rooms: dict[tuple[str, Slot, Rank], int] = {}
         # By queue and slot: its Workloads' ranks, the lowest first, and the running total of their usage.
         self._ranked: dict[tuple[str, Slot], tuple[list[tuple[int, float]], list[int]]] = {}
         # By the identity of a root's account. The inner key is a fixed priority, or None for a moving one.
@@ -77,9 +78,10 @@ class Ledger:
     def room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         """`available`, plus an upper bound on what Kueue could take back for a Workload of this rank."""
         key = queue.name, slot, rank
-        if key not in self._rooms:
-            self._rooms[key] = max(0, self._room(queue, slot, rank))
-        return self._rooms[key]
+        if key not in self.answers:
+            self.answers[key] = max(0, self._room(queue, slot, rank))
+        room: int = self.answers[key]
+        return room
 
     def _room(self, queue: ClusterQueue, slot: Slot, rank: Rank) -> int:
         path, policies = self._path(queue, slot), queue.policies
@@ -123,7 +125,7 @@ class Ledger:
             self._to_refund.append((queue, usage))
         if usage:
             self.charges += 1
-            self._rooms = {}
+            self.answers = {}
         for slot, amount in usage.items():
             path = self._path(queue, slot)
             use(path, amount)

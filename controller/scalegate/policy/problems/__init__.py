@@ -1,6 +1,7 @@
 """What is wrong with the set-up of a Ray cluster and its queues, as values.
 
-The controller asks on every decision, so a check reads a few records and searches nothing.
+The controller asks on every decision, so the answer is remembered. The view forgets it when a queue, a flavor
+or the like changes. Whatever else a check reads must be listed in `_inputs`.
 """
 
 from dataclasses import replace
@@ -16,13 +17,37 @@ from scalegate.policy.problems.modes import mode_problems
 from scalegate.policy.problems.namespace_limits import namespace_problems
 from scalegate.policy.problems.queues import queue_problems
 from scalegate.policy.problems.settings import setting_problems
+from scalegate.quota.cost import pod_cost
 from scalegate.quota.ledger import Ledger
+from scalegate.quota.pod_sets import pod_sets
 
 __all__ = ["Blocks", "Level", "Problem", "problems_of"]
 
 
 def problems_of(view: View, cluster: Cluster, empty: Ledger | None = None) -> tuple[Problem, ...]:
     """`empty` is the quota as if nothing ran. Pass one for many clusters, so that a cohort is summed once."""
+    inputs, known = _inputs(view, cluster), view.problems.get(cluster.uid)
+    if known is None or known[0] != inputs:
+        known = view.problems[cluster.uid] = inputs, _find(view, cluster, empty)
+    return known[1]
+
+
+def _inputs(view: View, cluster: Cluster) -> object:
+    namespace = cluster.namespace
+    return (
+        cluster,
+        head_pod_of(view, cluster),
+        cluster.parent and view.services.get(cluster.parent.uid),
+        [each.holdings for each in view.slices_of(cluster) if each.reserved_in],
+        # Under a LimitRange, the namespace's Workloads show which of two costs Kueue charges.
+        [pod_cost(view, namespace, each.shape) for each in pod_sets(cluster)]
+        if view.limit_ranges_in[namespace]
+        else None,
+        (view.config, view.kueue_version, view.kuberay_version, {*view.unseen}, {*view.unreadable}),
+    )
+
+
+def _find(view: View, cluster: Cluster, empty: Ledger | None) -> tuple[Problem, ...]:
     found = [*setting_problems(view, cluster)]
     if not cluster.ignored:
         found += cluster.invalid.always
