@@ -82,5 +82,5 @@ def json_object(field: str, text: str, mend: str) -> dict[str, Any]:
     return value
 
 
-def compact_json(value: Json) -> str:
-    return json.dumps(value, separators=(",", ":"), sort_keys=True)
+def compact_json(value: Json, *, ensure_ascii: bool = True) -> str:
+    return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=ensure_ascii)

@@ -174,7 +174,8 @@ def namespace_defaults(namespace: Json) -> dict[str, str]:
 def format_defaults(uid: str, defaults: Mapping[str, str], ranks: Mapping[str, int]) -> str | None:
     """The value of `scalegate.dev/defaults`. None means that it is absent."""
     parts = {key: dict(part) for key, part in (("namespace", defaults), ("ranks", ranks)) if part}
-    return compact_json({"uid": uid, **parts}) if parts else None
+    # Unescaped, since the longest defaults would not fit in an annotation with twelve characters an emoji.
+    return compact_json({"uid": uid, **parts}, ensure_ascii=False) if parts else None
 
 
 def _handed(cluster: Json) -> tuple[dict[str, str], dict[str, int]]:
