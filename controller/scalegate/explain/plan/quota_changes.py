@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from scalegate.contract.fields import shown
@@ -45,6 +45,10 @@ class Figure:
     def quota(self, view: View) -> Quota:
         return self.node(view).quotas.get((self.flavor, self.resource), Quota())
 
+    def amount(self, view: View) -> int | None:
+        present: int | None = getattr(self.quota(view), _FIELDS[self.field])
+        return present
+
 
 Setting = tuple[Figure, int | None]
 
@@ -61,16 +65,19 @@ def parse_setting(view: View, ours: Collection[str], text: str) -> Setting:
 def parse_sweep(view: View, ours: Collection[str], text: str) -> list[Setting]:
     try:
         figure, value = _split(view, ours, text, "FROM..TO[:STEP], as in reserved/cpu=0..8")
-        amounts = (
-            _range(view, figure, value)
-            if ".." in value
-            else [_amount(view, figure, v) for v in value.split(",")]
-        )
-        if len(amounts[: MOST_POINTS + 1]) > MOST_POINTS:
-            raise ValueError(f"more than {MOST_POINTS} values; take larger steps, as in 0..1000:50")
-        return [(figure, amount) for amount in amounts]
+        return [(figure, amount) for amount in swept_amounts(view, figure, value)]
     except ValueError as error:
         raise UserError(f"--sweep {shown(text)}: {plain(error)}") from None
+
+
+def swept_amounts(view: View, figure: Figure, text: str) -> Sequence[int | None]:
+    """The values of a range or a list. Raises a ValueError."""
+    amounts = (
+        _range(view, figure, text) if ".." in text else [_amount(view, figure, v) for v in text.split(",")]
+    )
+    if len(amounts[: MOST_POINTS + 1]) > MOST_POINTS:
+        raise ValueError(f"more than {MOST_POINTS} values; take larger steps, as in 0..1000:50")
+    return amounts
 
 
 def apply_settings(view: View, settings: Collection[Setting]) -> None:
@@ -137,8 +144,7 @@ def _base(view: View, figure: Figure, text: str) -> int:
     """Kubernetes reads +8 as 8, but whoever types it here means 8 more than now."""
     if not text.strip().startswith("+"):
         return 0
-    present: int | None = getattr(figure.quota(view), _FIELDS[figure.field])
-    if present is None:
+    if (present := figure.amount(view)) is None:
         raise ValueError(f"there is no {figure.field} to add to; leave out the +")
     return present
 
