@@ -77,7 +77,7 @@ def test_a_refusal_is_foreseen_shown_and_explained(scene, stopped_controller, mo
     scene.wait_for(lambda: scene.ready() == {"reserved": 2, "spot": 2}, "the workers")
     (status,) = data("status", *here)["items"]
     assert counts(status) == {"reserved": (2, 2, 2, 2, 2), "spot": (2, 2, 2, 2, None)}
-    assert "Its demand falls back to spot (2 replicas)." in run("why", "ray", *here).stdout
+    assert "Work that does not fit falls back to spot (2 replicas)." in run("why", "ray", *here).stdout
     assert [each for each in data("doctor", *here)["findings"] if scene.namespace in each["object"]] == []
 
     for saved in "workloads,pods", "workloads", "pods":

@@ -179,7 +179,7 @@ def test_a_kept_cluster_outlives_an_old_extensions_mark_and_its_end_is_remembere
     assert controller.metric("scalegate_idle_clusters_expiring") == 0
 
     # On Monday the Events are gone. A user who may read only those is told for as long as they last.
-    details = "and its Namespace's limit was 4s. It held its head and 2 x reserved, with quota for 2 cpu"
+    details = "Namespace's threshold was 4s. It had a head and 2 replicas of reserved, with quota for 2 cpu"
     admin, place = scene.backend.kubeconfig, f"--namespace={scene.namespace}"
     kubectl(admin, place, "create", "role", "events", "--verb=list", "--resource=events")
     kubectl(admin, place, "create", "rolebinding", "events", "--role=events", "--user=owner")

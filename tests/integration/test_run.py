@@ -75,6 +75,7 @@ def test_without_the_rights_it_says_so_and_changes_nothing(scene, stopped_contro
         assert f"may not {name}" in event["note"]
         assert names.IDLE_EXPIRED in annotations(scene.cluster(name))
     assert controller.metric("scalegate_idle_actions_total", result="forbidden") == 2
+    assert not scene.events(notices.IDLE_EXPIRED), "it announces an end that will not come"
 
 
 def test_a_dry_run_decides_logs_and_counts_and_writes_nothing(scene, stopped_controller):

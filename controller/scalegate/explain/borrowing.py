@@ -16,4 +16,4 @@ def borrowing_warnings(ledger: Ledger, member: Member, problems: Iterable[Proble
         usage = member.admitted.usage()
         borrowed = [slot for slot, n in usage.items() if n and ledger.borrowing_level(queue, slot, 0)]
         if named := listed(f"{resource} of flavor {flavor}" for flavor, resource in borrowed):
-            yield f"It runs on borrowed {named}. {risk}."
+            yield f"It runs on borrowed quota: {named}. {risk}."

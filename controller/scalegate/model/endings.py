@@ -9,6 +9,7 @@ from scalegate.contract.idle import DELETE
 from scalegate.contract.settings import Source
 from scalegate.contract.times import format_duration, format_time
 from scalegate.model.parsing import Count, Time, at, parse
+from scalegate.model.wording import counted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,13 +46,13 @@ class Ended:
     def details(self) -> str:
         """Two sentences, without the last full stop."""
         whose = "its own" if self.source is Source.CLUSTER else "its Namespace's"
-        limit = f"{whose} limit was {format_duration(self.threshold)}"
+        limit = f"{whose} threshold was {format_duration(self.threshold)}"
         if self.idle_since is None:
             why = f"Another program had marked it idle, and {limit}"
         else:
             why = f"It had been idle for {format_duration(self.time - self.idle_since)}, and {limit}"
-        pods = [f"{count} x {group}" for group, count in self.workers.items()]
-        held = f"It held its head and {', '.join(pods) or 'no workers'}"
+        pods = [f"{counted(count)} of {group}" for group, count in self.workers.items()]
+        held = f"It had a head and {', '.join(pods) or 'no workers'}"
         quota = "; ".join(
             f"{', '.join(f'{amount} {resource}' for resource, amount in amounts.items())} of flavor {flavor}"
             for flavor, amounts in self.quota.items()

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _FORBIDDEN_PAUSE = 60.0
 _HISTORY_ATTEMPTS = 4
 _DONE = {Ending.DELETE: notices.IDLE_DELETED, Ending.SUSPEND: notices.IDLE_SUSPENDED}
+_WARNINGS = notices.IDLE_SOON, notices.IDLE_EXPIRED
 
 
 class IdleWriter:
@@ -62,7 +63,7 @@ class IdleWriter:
         will_end = self._may_end and not self._dry_run and decision.due_at is not None
         self._metrics.expiring.show(decision.cluster, will_end)
         notice = decision.notice
-        return [notice] if notice and (self._may_end or notice.reason != notices.IDLE_SOON) else []
+        return [notice] if notice and (self._may_end or notice.reason not in _WARNINGS) else []
 
     def carry_out(self, decision: IdleDecision) -> None:
         cluster = decision.cluster

@@ -53,7 +53,7 @@ def _conditions(view: View, assessed: ClusterAssessment) -> Iterator[Notice]:
         yield Notice(
             notices.WITHOUT_QUOTA,
             f"Kueue charges no quota for {count} of its running workers, as happens when a cluster is "
-            "preempted while it waits to grow. It cannot grow until the whole of it fits again",
+            "preempted while it waits to grow. It cannot grow until the whole cluster fits again",
         )
     for group in assessed.stranded_pods:
         yield Notice(
@@ -72,7 +72,9 @@ def _conditions(view: View, assessed: ClusterAssessment) -> Iterator[Notice]:
     for workload in assessed.member.workloads():
         if workload.pending_checks:
             checks = ", ".join(workload.pending_checks)
-            yield Notice(notices.CHECK_PENDING, f"Quota is reserved, and admission waits for {checks}")
+            yield Notice(
+                notices.CHECK_PENDING, f"Quota is reserved, and the admission check {checks} is pending"
+            )
 
 
 def refusal_note(assessed: ClusterAssessment) -> str:
@@ -84,4 +86,4 @@ def refusal_note(assessed: ClusterAssessment) -> str:
     if split.applies:
         return f"{refused}. {admitted}"
     automatic = f", or set {names.ON_REFUSAL} to fall-back" if split.counted.autoscaler_spec.enabled else ""
-    return f"{note}. {admitted}; write those{automatic}"
+    return f"{note}. {admitted}. Write those into its spec{automatic}"

@@ -9,6 +9,7 @@ from scalegate.contract.room import format_room
 from scalegate.model.clusters import Cluster
 from scalegate.model.fallbacks import Fallback, format_fallbacks, parse_fallbacks
 from scalegate.model.view import View
+from scalegate.model.wording import counted
 from scalegate.policy import notices
 from scalegate.policy.allocation import Allocation
 from scalegate.policy.assessment import Assessment, ClusterAssessment, assess
@@ -95,8 +96,8 @@ def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> O
 def _fell_back(group: str, fallback: Fallback) -> Notice:
     return Notice(
         notices.FELL_BACK,
-        f"Workers started in {' and '.join(fallback.to)} while group {group} was held at {fallback.allow} "
-        f"replicas ({fallback.reason})",
+        f"Workers started in {' and '.join(fallback.to)} while group {group} was held at "
+        f"{counted(fallback.allow)} ({fallback.reason})",
     )
 
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from scalegate.contract.gates import KUEUE_REASONS, Gate
 from scalegate.model.clusters import Cluster
+from scalegate.model.wording import counted
 from scalegate.policy import notices
 from scalegate.policy.assessment import GroupAssessment
 from scalegate.policy.causes import CAUSES
@@ -129,7 +130,8 @@ class ClusterGates:
             return None
         notice: Notice | None
         if after is None:
-            step, notice = Step.LIFTED, Notice(notices.GATE_LIFTED, f"Group {name} may ask for more again")
+            note = f"The gate on group {name} is lifted for a retry, so the group may ask for more again"
+            step, notice = Step.LIFTED, Notice(notices.GATE_LIFTED, note)
         elif after.probe and not before.probe:
             note = f"Group {name} may try one more replica. Its other work does not wait for that one"
             step, notice = Step.PROBING, Notice(notices.GATE_PROBING, note)
@@ -213,7 +215,7 @@ def _described(group: GroupAssessment, before: Gate | None, after: Gate | None) 
     if before and (before.allow, before.reason) == (after.allow, after.reason):
         return Step.RENEWED, None
     if before and after.reason == before.reason and after.allow > before.allow:
-        note = f"Group {name} may now have {after.allow} replicas"
+        note = f"Group {name} may now have {counted(after.allow)}"
     else:
         evidence = next((each.evidence for each in group.limits if each.cause == after.reason), after.reason)
         asked = group.group.replicas

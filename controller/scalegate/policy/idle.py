@@ -201,7 +201,7 @@ def _record(view: View, cluster: Cluster, setting: IdleSetting, now: float) -> E
 
 
 def _spared(cluster: Cluster, reason: str | None) -> IdleDecision:
-    note = f"{names.IDLE_EXPIRED} ends nothing here: {reason}"
+    note = f"{names.IDLE_EXPIRED} is ignored, because {reason}"
     return IdleDecision(cluster, notice=Notice(notices.IDLE_KEPT, note))
 
 
@@ -220,7 +220,8 @@ def _last_warning(cluster: Cluster, setting: IdleSetting, timers: Timers) -> Not
     since = f" since {format_time(record.idle_since)}" if record and record.idle_since else ""
     return Notice(
         notices.IDLE_EXPIRED,
-        f"The cluster has been idle{since}, for longer than its limit of {format_duration(setting.seconds)}. "
+        f"The cluster has been idle{since}, for longer than its threshold of "
+        f"{format_duration(setting.seconds)}. "
         f"It will be {setting.fate} in {format_duration(timers.idle_grace)} unless work arrives",
     )
 

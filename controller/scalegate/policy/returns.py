@@ -49,9 +49,9 @@ def what_keeps(move: Return) -> str:
 
 def return_notices(cluster: Cluster, stopwatch: Stopwatch) -> Iterator[Notice]:
     for move in returns_of(cluster).moves:
-        worker, at = f"{move.pod} of group {move.group}", move.at or 0
+        worker, at = f"worker {move.pod} of group {move.group}", move.at or 0
         if move.state == states.STARTING:
-            note = f"A replacement for {worker} is starting in {move.to} since {format_time(at)}"
+            note = f"A replacement for {worker} has been starting in {move.to} since {format_time(at)}"
             yield Notice(notices.RETURN_STARTED, note, move.pod)
         elif move.state == states.MOVED:
             note = f"The work of {worker} has moved back to {move.to}"
@@ -61,7 +61,8 @@ def return_notices(cluster: Cluster, stopwatch: Stopwatch) -> Iterator[Notice]:
             yield Notice(notices.RETURN_GIVEN_UP, note, f"{move.pod} {at}")
         elif move.state == states.DRAINING and stopwatch.reached(cluster.uid, at + STUCK_AFTER):
             note = (
-                f"{worker} has been draining for {format_duration(STUCK_AFTER)}: {what_keeps(move)}. It "
+                f"The drain of {worker} has taken {format_duration(STUCK_AFTER)}, because "
+                f"{what_keeps(move)}. The worker "
                 "takes no new work, holds its quota and delays other moves until that work ends"
             )
             yield Notice(notices.RETURN_STUCK, note, move.pod)

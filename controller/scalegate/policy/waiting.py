@@ -21,7 +21,7 @@ from scalegate.quota.ledger import Ledger, Rank
 _NOTHING_HELD = Holding(0, {}, {})
 _NOT_FOR_QUOTA = {
     Verdict.PREEMPTING: (notices.PREEMPTING, "Kueue is making room"),
-    Verdict.HELD: (notices.HELD, "Kueue holds it for another reason than quota"),
+    Verdict.HELD: (notices.HELD, "Kueue holds it for a reason other than quota"),
     Verdict.MISCONFIGURED: (notices.MISCONFIGURED, "Kueue cannot admit it as it is"),
 }
 

@@ -27,7 +27,7 @@ _START_TIMEOUT = 180
 def prepare(settings: Settings) -> None:
     """Fills the cache with what a sandbox needs."""
     operators = programs.kueue(settings.kueue), programs.kuberay(settings.kuberay)
-    for name in ("etcd", "kube-apiserver", "kubectl"):
+    for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
         programs.tool(name)
     for operator in operators:
         _ = operator.config, operator.program

@@ -16,7 +16,8 @@ from typer.testing import CliRunner
 from scalegate.cli.main import build_app
 from scalegate.contract.injection import ENABLED
 from scalegate.errors import UserError
-from scalegate.kube.kinds import NAMESPACE, RAY_CLUSTER, WEBHOOK_CONFIGURATION
+from scalegate.kube.client import ApiError
+from scalegate.kube.kinds import CONFIG_MAP, NAMESPACE, RAY_CLUSTER, WEBHOOK_CONFIGURATION
 from scalegate.model.view import View
 from scalegate.operator.admission.certificates import new_pair
 from scalegate.operator.admission.configuration import PATH
@@ -150,6 +151,22 @@ def test_a_change_of_the_namespace_counts_for_the_very_next_head(server):
     assert "patch" not in server.review(head_pod(), namespace="other")
     server.api.unlabelled.clear()
     assert "patch" in server.review(head_pod(), namespace="other")
+
+
+@pytest.mark.parametrize(
+    ("unreadable", "reason"),
+    [(NAMESPACE, "cannot read the Namespace new"), (CONFIG_MAP, "cannot store the ConfigMap")],
+    ids=["namespace", "config map"],
+)
+def test_a_head_without_the_extension_is_told_which_request_failed(server, unreadable, reason):
+    def get(kind, *where):
+        if kind is unreadable:
+            raise ApiError(403, "forbidden")
+        return Api.get(server.api, kind, *where)
+
+    server.api.get = get
+    (warning,) = server.review(head_pod(), namespace="new")["warnings"]
+    assert reason in warning
 
 
 def test_a_slow_api_server_costs_no_head_its_extension_and_a_burst_stores_the_zip_once(server):

@@ -53,7 +53,7 @@ WORDS = {
         idle_for(600) | kept(86400),
         {},
         "idle 10m, kept until 2027-01-16T08:00Z",
-        "then, in 1d, it is deleted",
+        "idle in 1d, it will be deleted",
     ),
     "kept, under an old extension's mark": (
         idle_for(3600, expiredAt=format_time(T0)) | EXPIRED | kept(3600),
@@ -116,7 +116,8 @@ WORDS = {
         {"suspend": True},
         "suspended 2h ago",
         "It was suspended for being idle at 2027-01-15T06:00:00Z, 2h ago. It had been idle for 30m30s, and "
-        "its own limit was 30m. It held its head and 2 x a. To bring it back: scalegate resume ray -n team",
+        "its own threshold was 30m. It had a head and 2 replicas of a. "
+        "To bring it back: scalegate resume ray -n team",
     ),
     "a damaged record": (
         {names.SUSPENDED: '{"time": 1}'},
@@ -163,7 +164,7 @@ def test_each_setting_is_shown_with_where_it_came_from():
     }
     assert "idle-termination-seconds=1800 (enforced)" in run("status", "-o", "wide", objects=objects).stdout
     text = run("why", objects=objects).stdout
-    assert "idle-termination-seconds is 1800, enforced by the Namespace, over its own 600." in text
+    assert "seconds is 1800, enforced by the Namespace, which overrides the cluster's own 600." in text
     assert "Its own ignore does nothing" in text
 
 

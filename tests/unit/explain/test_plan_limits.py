@@ -198,7 +198,7 @@ CASES = {
         [*lender("Any"), ray()],
         3,
         [(3, 3), (0, 0)],
-        "It runs on borrowed cpu of flavor reserved.",
+        "It runs on borrowed quota: cpu of flavor reserved.",
     ),
 }
 

@@ -42,14 +42,20 @@ def why(objects):
 
 
 WORDS = [
-    (entry("young", at=90), "may move back to reserved in 1m30s, if that has room"),
-    (entry("no-room", "reserved is gated"), "will move back once there is room; reserved is gated"),
-    (entry("next", "it failed", 60), "will move back to reserved, but waits, for another 1m: it failed"),
+    (entry("young", at=90), "may move back to reserved in 1m30s, if there is room"),
+    (
+        entry("no-room", "reserved is gated"),
+        "will move back once there is room. At present reserved is gated",
+    ),
+    (
+        entry("next", "it failed", 60),
+        "will move back to reserved, but has to wait for another 1m, because it",
+    ),
     (entry("held", "actor \x1b[2JCache runs on it"), "stays here, because actor ?[2JCache runs on it"),
-    (entry("starting", at=-5), "is moving back; its replacement has been starting in reserved for 5s"),
+    (entry("starting", at=-5), "is moving back. Its replacement has been starting in reserved for 5s"),
     (entry("draining", at=-5), "has its replacement in reserved, and has been draining for 5s"),
-    (entry("draining", at=-660), "draining for 11m; a task still runs on it, or an object that it stores"),
-    (entry("withdrawing", "the room went"), "stays for now, because the room went; its replacement in"),
+    (entry("draining", at=-660), "draining for 11m, because a task still runs on it, or an object"),
+    (entry("withdrawing", "the room went"), "stays for now, because the room went. Its replacement in"),
     (entry("moved", at=-5), "moved back to reserved 5s ago"),
     (entry("given-up", "the room went", -5), "was given up 5s ago, because the room went"),
 ]
@@ -58,15 +64,15 @@ WORDS = [
 @pytest.mark.parametrize(("worker", "words"), WORDS, ids=[each.state for each, _ in WORDS])
 def test_why_says_where_each_worker_stands(worker, words):
     (line,) = why(scene(worker))
-    assert line.startswith("w1: ")
+    assert line.startswith("Worker w1 ")
     assert words in line
 
 
 def test_workers_with_one_reason_share_a_line_and_those_left_out_are_counted():
     held = (entry("held", "it is idle", pod=pod) for pod in ("w1", "w2"))
     assert why(scene(*held, more=7)) == [
-        "w1, w2: stays here, because it is idle.",
-        "The extension's record has no space for 7 more workers of this cluster.",
+        "Each of the workers w1, w2 stays here, because it is idle.",
+        "The extension's record is full, so this leaves out 7 more workers.",
     ]
 
 
@@ -80,10 +86,7 @@ def test_status_counts_the_replicas_above_the_minimum_of_a_lower_group():
     (item,) = data("status", objects=objects)["items"]
     assert {name: each["onFallback"] for name, each in item["groups"].items()} == {"reserved": 0, "spot": 2}
     assert [each["state"] for each in item["groups"]["spot"]["returns"]] == ["draining"]
-    assert (
-        "Fallback group spot runs 2 replicas, with 1 on the way back."
-        in run("status", objects=objects).stderr
-    )
+    assert "Fallback group spot runs 2 replicas, with 1 moving back." in run("status", objects=objects).stderr
 
 
 def decided(objects):

@@ -65,10 +65,10 @@ def cohort(own, other, **options):
 
 
 SAYINGS = {
-    "short": ([*queue(), *running()], "To have 3 replicas it is short of 1 cpu of flavor reserved."),
+    "short": ([*queue(), *running()], "no room for one more replica: the quota is short by 1 cpu of flavor"),
     "holders": (
         [*queue({"reserved": 5, "spot": 8}), holder("etl", "main", "reserved", 3), *running()],
-        "Held by Job default/etl (3), RayCluster default/ray (2).",
+        "Used by Job default/etl (3), RayCluster default/ray (2).",
     ),
     "unseen holders": (
         [*queue({"reserved": 5, "spot": 8}, reserved={"reserved": 5}), *running()],
@@ -76,17 +76,17 @@ SAYINGS = {
     ),
     "borrowed": (
         [*cohort(1, 9, borrowing={"reserved": 1}), *running()],
-        "has borrowed 1 from cohort lab, and may borrow 1 (borrowingLimit)",
+        "It has borrowed 1 from cohort lab. Its borrowingLimit is 1.",
     ),
     "lent": (
         [*cohort(5, 0), holder("etl", "other", "reserved", 3), *running()],
-        "has lent 3 (Kueue does not take it back: reclaimWithinCohort is Never)",
+        "has lent 3, which Kueue does not take back because reclaimWithinCohort is Never",
     ),
-    "moved": ([*queue(), *running()], "Its demand falls back to spot (2 replicas)."),
-    "nowhere to move": ([*queue(), *running(spot=0, most=0)], "Its demand waits"),
+    "moved": ([*queue(), *running()], "Work that does not fit falls back to spot (2 replicas)."),
+    "nowhere to move": ([*queue(), *running(spot=0, most=0)], "Work that does not fit has to wait"),
     "no extension": (
         [*queue(), *running(spot=0, enabled=False)],
-        "Its demand cannot move. It runs Ray's stock autoscaler",
+        "Its work cannot fall back. It runs Ray's stock autoscaler",
     ),
     "at the maximum": ([*queue(), *running(most=2)], "It is at its maxReplicas"),
     "room": ([*queue({"reserved": 3, "spot": 8}), *running()], "the controller is about to clear the gate"),
@@ -94,7 +94,7 @@ SAYINGS = {
         [*queue({"reserved": 3, "spot": 8}), *running(reason=KUEUE_DISAGREES)],
         "Kueue goes on refusing",
     ),
-    "stale": ([*queue(), *running(retry_in=-60)], "Its retry is overdue"),
+    "stale": ([*queue(), *running(retry_in=-60)], "The gate's retry is overdue"),
     "no queues": (running(), "The input has no ClusterQueues"),
     "not started": ([*queue(), ray(kind=kinds.RAY_JOB)], "It has not started."),
     "no quota for a resource": (
@@ -103,8 +103,14 @@ SAYINGS = {
     ),
     "idle is off": (running(), f"Idle termination is off: {names.IDLE_SECONDS} is not set."),
     "a bad threshold": (running(marks={names.IDLE_SECONDS: "soon"}), "'soon' is not a number of seconds"),
-    "busy": (idle(busy="actor `[b]a\x07`"), r"It is not idle: actor `[b]a\x07`. It is deleted after 10m"),
-    "idle": (idle(idleSince=format_time(NOW - 60)), "It has been idle for 1m, and is deleted in about 9m."),
+    "busy": (
+        idle(busy="actor `[b]a\x07`"),
+        r"It is not idle: actor `[b]a\x07`. It will be deleted after 10m",
+    ),
+    "idle": (
+        idle(idleSince=format_time(NOW - 60)),
+        "It has been idle for 1m, and will be deleted in about 9m.",
+    ),
     "expired": (idle(expired=True, expiredAt=format_time(NOW)), "It has been idle for over 10m"),
     "unconfirmed": (idle(expired=True), "own autoscaler has not confirmed it"),
 }
@@ -130,7 +136,11 @@ def test_why(objects, saying):
 def test_what_it_suggests_clears_the_gate(queues):
     objects = [*queues, *running()]
     lines = data("why", objects=objects)["groups"]["reserved"]["explanation"]
-    (suggestion,) = [line.removeprefix("Try it: scalegate ") for line in lines if line.startswith("Try it")]
+    (suggestion,) = [
+        line.removeprefix("To preview that: scalegate ")
+        for line in lines
+        if line.startswith("To preview that")
+    ]
     assert data(*shlex.split(suggestion), objects=objects)["groups"]["reserved"]["admitted"] == 3
 
 

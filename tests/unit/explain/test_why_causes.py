@@ -117,7 +117,7 @@ CASES = {
             "held at 1 replica (NoCapacity), because no node is found",
             "ends when one more replica gets its node",
         ],
-        ["is short of", "free or add"],
+        ["is short by", "free or add"],
     ),
     "a node autoscaler's word": (
         [
@@ -147,7 +147,7 @@ CASES = {
         [ray(2, gate=gate(1, NO_CAPACITY, also=(gate(2, QUOTA_EXCEEDED),))), *NO_NODES],
         [
             "(NoCapacity)",
-            "The gate for quota ends once there is room for one more replica: free or add 1 cpu",
+            "To let the group grow again, free or add 1 cpu",
         ],
         [],
     ),
@@ -155,14 +155,14 @@ CASES = {
         [ray(4, gate=gate(2, QUOTA_EXCEEDED)), slices({"a": 1, "b": 0}, {"a": 4, "b": 0})],
         [
             "For all 4 replicas to be admitted, free or add 2 cpu of flavor a.",
-            "1 cpu will go to pods that are already",
+            "already wait in the queue will take 1 cpu",
         ],
         ["5 replicas"],
     ),
     "a fallback outlives its gate": (
         [ray(1, 2, marks=FELL_BACK), slices({"a": 1, "b": 2})],
         [
-            "It last fell back 5m ago: it was held at 1 replica (NoCapacity)",
+            "It last fell back 5m ago. It was held at 1 replica (NoCapacity)",
             "Workers started here 5m ago, while group a",
         ],
         [],
@@ -187,7 +187,7 @@ CASES = {
     ),
     "pods without quota": (
         [ray(3), slices(None, {"a": 3, "b": 0}), pods("a", running=2, gated=1), URGENT],
-        ["Kueue charges no quota for 2 of its running workers", "it is short of 3 cpu"],
+        ["Kueue charges no quota for 2 of its running workers", "is short by 3 cpu"],
         [],
     ),
     "a RayJob above the quota": (
@@ -203,7 +203,7 @@ CASES = {
     "a renamed group": (
         [cluster(group("b", 0, queue="main")), pod_workloads("a", admitted=2, waiting=2)],
         ["Group a is no longer in the spec"],
-        ["Kueue says", "is short of"],
+        ["Kueue says", "is short by"],
     ),
     "KubeRay's condition": (
         [
@@ -225,7 +225,7 @@ CASES = {
     ),
     "Kueue's condition": (
         [ray(2), slices({"a": 1, "b": 0}, {"a": 2, "b": 0}, verdict="topology has no place")],
-        ["Kueue says, though it often names the wrong group: topology has no place"],
+        ["Kueue says (it often names the wrong group): topology has no place"],
         [],
     ),
     "every problem of the set-up": (

@@ -238,8 +238,8 @@ def test_the_record_says_what_the_cluster_held(workloads, quota):
         return [cluster(group("gpu", 2), group("spot", 0), annotations=marks), *workloads]
 
     assert watch(objects_at)[1].record.details == (
-        "It had been idle for 2m30s, and its own limit was 2m. "
-        f"It held its head and 2 x gpu, with quota for {quota}"
+        "It had been idle for 2m30s, and its own threshold was 2m. "
+        f"It had a head and 2 replicas of gpu, with quota for {quota}"
     )
 
 

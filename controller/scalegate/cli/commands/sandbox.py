@@ -37,7 +37,8 @@ def up(
     print("Starting the sandbox", file=sys.stderr)
     with Sandbox.up(settings) as sandbox, contextlib.suppress(KeyboardInterrupt):
         print(f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}")
-        print(f'export PATH={shlex.quote(str(programs.tool("kubectl").parent))}:"$PATH"')
+        tools = ":".join(str(programs.tool(name).parent) for name in ("kubectl", "helm"))
+        print(f'export PATH={shlex.quote(tools)}:"$PATH"')
         print(f"export SCALEGATE_TEST_SANDBOX={shlex.quote(str(sandbox.directory))}", flush=True)
         print("The sandbox is up. Paste those lines into another shell; Ctrl-C ends it.", file=sys.stderr)
         while True:

@@ -27,8 +27,9 @@ def installed_for(snapshot: Snapshot, view: View, cluster: Cluster, now: float) 
     if snapshot.live and (stale := [gate.retry_at for gate in cluster.gates.values() if gate.is_stale(now)]):
         yield error(
             "gate-stale",
-            f"A gate's retry was due {format_duration(now - min(stale))} ago: no controller tends it",
-            "start the controller or widen its scope; scalegate release takes the gates off for good",
+            f"A gate's retry was due {format_duration(now - min(stale))} ago, so no controller seems to "
+            "watch the cluster",
+            "start the controller or widen its scope, or remove the gates with scalegate release",
         )
     if has_extension(view, cluster) and cluster.autoscaler_spec.enabled:
         if cluster.autoscaler_spec.extension_volume == names.EXTENSION_CONFIG_MAP:
@@ -46,7 +47,7 @@ def _config_map(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     elif (files := _zipped(str(dig(found.obj, "binaryData", names.EXTENSION_ZIP)))) is None:
         yield error("extension-missing", f"{what} holds no readable {names.EXTENSION_ZIP}", renew)
     elif files != _our_files():
-        yield warning("extension-outdated", f"{what} differs from scalegate {__version__}'s", renew)
+        yield warning("extension-outdated", f"{what} differs from the one of scalegate {__version__}", renew)
 
 
 def _zipped(encoded: str) -> dict[str, int] | None:

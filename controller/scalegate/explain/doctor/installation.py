@@ -89,7 +89,8 @@ class Installation:
         if self.shape is GateShape.STRINGS and (self.kuberay_version or (0, 0)) >= OBJECT_GATES:
             yield error(
                 "string-gate",
-                "The CRD has scaleGate as strings, and one of those stops KubeRay 1.8 reading any RayCluster",
+                "The CRD defines scaleGate as a list of strings. Once a cluster has such a gate, KubeRay 1.8 "
+                "cannot read any RayCluster",
                 "run scalegate crds remove scale-gate, then apply KubeRay 1.8's CRDs",
             )
         yield from self._controller(namespaces, now)

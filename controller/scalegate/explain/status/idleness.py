@@ -61,7 +61,7 @@ def _reported(view: View, cluster: Cluster, setting: IdleSetting, now: float) ->
     if cluster.idle_expired:
         lapsed = UNCONFIRMED if now >= confirmation_lapses_at(cluster) else None
         if doubt := objection(view, cluster) or lapsed:
-            return Idle(Idleness.UNKNOWN, f"{names.IDLE_EXPIRED} ends nothing here: {doubt}")
+            return Idle(Idleness.UNKNOWN, f"{names.IDLE_EXPIRED} is set but ignored, because {doubt}")
         # An older extension, or another writer, marks a cluster that is kept too.
         return Idle(Idleness.EXPIRED if due <= now + 1 else Idleness.IDLE, since=since, expires_at=expires_at)
     if record and record.busy.startswith("unknown: "):
@@ -119,14 +119,15 @@ def idle_sentence(idle: Idle, cluster: Cluster, now: float) -> str:
     limit, fate = format_duration(setting.seconds), setting.fate
     if idle.state is Idleness.BUSY:
         return (
-            f"It is not idle: {idle.detail}. It is {fate} after {limit} without work{_keeping(setting, now)}."
+            f"It is not idle: {idle.detail}. "
+            f"It will be {fate} after {limit} without work{_keeping(setting, now)}."
         )
     if idle.state is Idleness.UNKNOWN:
         return f"It counts as busy, since nobody can tell whether it is idle: {idle.detail}."
     if idle.state is Idleness.EXPIRED:
         return (
-            f"It has been idle for over {limit}, and is {fate} after the controller's grace period. "
-            "If it stays, check that the controller runs, with the chart's idleActions.enabled."
+            f"It has been idle for over {limit}, and will be {fate} after the controller's grace period. "
+            "If that does not happen, check that the controller runs with idleActions.enabled=true."
         )
     rested = (
         "It is marked idle"
@@ -143,9 +144,9 @@ def idle_sentence(idle: Idle, cluster: Cluster, now: float) -> str:
             if command
             else f"Its Namespace lets nobody keep it past {due}."
         )
-        return f"{rested}, and is {fate} in about {left}. {advice}"
+        return f"{rested}, and will be {fate} in about {left}. {advice}"
     limited = ", as long as its Namespace allows" if idle.expires_at < (setting.keep_until or 0) else ""
-    return f"{rested}, and is kept until {due}{limited}. If it is still idle then, in {left}, it is {fate}."
+    return f"{rested}, and is kept until {due}{limited}. If it is still idle in {left}, it will be {fate}."
 
 
 def ending_sentence(ended: Ended, now: float) -> str:

@@ -132,7 +132,7 @@ class Status:
                 moving = sum(one.state in (STARTING, DRAINING) for one in each.returns)
                 yield (
                     f"Fallback group {each.group.name} runs {counted(each.on_fallback)}"
-                    + (f", with {moving} on the way back." if moving else ".")
+                    + (f", with {moving} moving back." if moving else ".")
                 )
 
 

@@ -35,7 +35,7 @@ def settings_sentences(cluster: Cluster) -> list[str]:
         own = _overridden(cluster, name)
         origin = f"set on its {cluster.parent.kind}" if cluster.parent else _FROM[Source.CLUSTER]
         origin = origin if found.source is Source.CLUSTER else _FROM[found.source]
-        over = "" if own is None else f", over its own {_short(own)}"
+        over = "" if own is None else f", which overrides the cluster's own {_short(own)}"
         sentences.append(f"{_bare(name)} is {_short(found.value)}, {origin}{over}.")
     if cluster.settings.get(names.IGNORE) is None and names.IGNORE in cluster.settings.own:
         sentences.append(

@@ -61,19 +61,20 @@ class Account:
 
     def sentences(self) -> Iterator[str]:
         queue, quota, text = self.queue, self.quota, self._text
-        parts = [f"uses {text(self.used)} of its nominal {text(quota.nominal)}"]
+        nominal = f"{text(quota.nominal)} {self.slot[1]}"
+        parts = [f"ClusterQueue {queue.name} has a quota of {nominal}, and uses {text(self.used)}."]
         if self.borrowed:
-            parts.append(f"has borrowed {text(self.borrowed)} from cohort {queue.parent}")
+            parts.append(f"It has borrowed {text(self.borrowed)} from cohort {queue.parent}.")
         if quota.borrowing_limit is not None and self.used >= quota.nominal:
-            parts.append(f"may borrow {text(quota.borrowing_limit)} (borrowingLimit)")
+            parts.append(f"Its borrowingLimit is {text(quota.borrowing_limit)}.")
         if self.lent:
-            kept = " (Kueue does not take it back: reclaimWithinCohort is Never)"
-            parts.append(f"has lent {text(self.lent)}{kept if queue.policies.reclaim == NEVER else ''}")
+            kept = ", which Kueue does not take back because reclaimWithinCohort is Never"
+            parts.append(f"It has lent {text(self.lent)}{kept if queue.policies.reclaim == NEVER else ''}.")
         if quota.lending_limit is not None and self.used < quota.nominal:
-            parts.append(f"lends at most {text(quota.lending_limit)} (lendingLimit)")
-        yield f"ClusterQueue {queue.name} {', and '.join(parts)}."
+            parts.append(f"Its lendingLimit is {text(quota.lending_limit)}.")
+        yield " ".join(parts)
         if self.holders:
-            yield f"  Held by {listed((f'{name} ({text(n)})' for name, n in self.holders), _MOST_NAMED)}."
+            yield f"  Used by {listed((f'{name} ({text(n)})' for name, n in self.holders), _MOST_NAMED)}."
 
 
 def accounts_around(view: View, queue: ClusterQueue, slot: Slot) -> list[Account]:

@@ -12,13 +12,13 @@ from scalegate.model.ray_resources import demand_of, worth
 
 def where_demand_goes(whole: Status, status: GroupStatus, problems: Iterable[Problem]) -> str:
     if whole.subject.cluster.ignored:
-        return f"Its demand cannot move, since {names.IGNORE} is set."
+        return f"Its work cannot fall back, since {names.IGNORE} is set."
     if problem := next((each for each in problems if each.blocks is Blocks.FALLBACK), None):
-        return f"Its demand cannot move. {sentence(problem)}"
+        return f"Its work cannot fall back. {sentence(problem)}"
     demand = demand_of(dict(status.group.offers))
     others = [each for each in whole.groups if each is not status and worth(dict(each.group.offers), demand)]
     if not others:
-        return f"Its demand waits: no other group has {listed(demand) or 'what it needs'}."
+        return f"Work that does not fit has to wait: no other group has {listed(demand) or 'what it needs'}."
     # Ray does not record for which group a replica stands in. One that is preferred was chosen first.
     grown = [
         f"{each.group.name} ({counted(each.group.replicas)})"
@@ -27,12 +27,12 @@ def where_demand_goes(whole: Status, status: GroupStatus, problems: Iterable[Pro
     ]
     free = [each.group.name for each in others if _can_grow(each)]
     if grown:
-        return f"Its demand falls back to {listed(grown)}" + (
+        return f"Work that does not fit falls back to {listed(grown)}" + (
             "." if free else ", and no group can take more."
         )
     if free:
-        return f"No demand has moved, though {listed(free)} could take what is not tied to this group."
-    return "Its demand waits: every group that could take it is gated or at its maxReplicas."
+        return f"No work has fallen back. Work that can run in another group would go to {listed(free)}."
+    return "Work that does not fit has to wait: every group that could take it is gated or at maxReplicas."
 
 
 def _can_grow(status: GroupStatus) -> bool:
@@ -47,6 +47,6 @@ def last_fallbacks(whole: Status, status: GroupStatus, now: float) -> Iterator[s
             continue
         ago, held = format_duration(now - last.at), f"was held at {counted(last.allow)} ({last.reason})"
         if source is status:
-            yield f"It last fell back {ago} ago: it {held}, so workers started in {listed(last.to)}."
+            yield f"It last fell back {ago} ago. It {held}, so workers started in {listed(last.to)}."
         elif status.group.name in last.to and status.group.replicas > status.group.min_replicas:
             yield f"Workers started here {ago} ago, while group {source.group.name} {held}."

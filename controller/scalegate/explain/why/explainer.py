@@ -93,7 +93,7 @@ class Explainer:
     def _rearranging(self) -> Iterator[str]:
         split, counted = self._assessed.split, self._view.counted_by_kueue(self._subject.cluster)
         if split and split.applies and split.replicas != split.before and not is_undone(self._assessed):
-            yield f"The controller is about to write those, since {names.ON_REFUSAL} is fall-back."
+            yield f"The controller is about to write those replicas, since {names.ON_REFUSAL} is fall-back."
         elif before := counted.mark(names.REPLICAS_BEFORE):
             with suppress(ValueError):
                 ago = format_duration(self._now - parse_time(counted.mark(names.REARRANGED_AT)))

@@ -80,11 +80,14 @@ class GroupExplainer:
         return f"Group {group.name} (priority {group.priority}) {state}. {wants}."
 
     def _shortage(self, queue: ClusterQueue, shortage: Shortage, accounts: list[Account]) -> Iterator[str]:
-        yield f"To have {counted(self._replicas)} it is short of {_missing(shortage)}."
+        if self._assessed.allocation.short:
+            yield f"The quota is short by {_missing(shortage)}."
+        else:
+            yield f"There is no room for one more replica: the quota is short by {_missing(shortage)}."
         yield from (f"  {line}" for each in accounts[:_MOST_QUEUES] for line in each.sentences())
         if ahead := self._assessment.ledger.used(queue, accounts[0].slot) - accounts[0].used:
             amount = f"{format_amount(shortage.resource, ahead)} {shortage.resource}"
-            yield f"  Of the unused quota, {amount} will go to pods that are already waiting for it."
+            yield f"  Pods that already wait in the queue will take {amount} of the unused quota."
 
     def _limits(self) -> Iterator[str]:
         for limit in self._status.limits:
@@ -97,7 +100,7 @@ class GroupExplainer:
             yield from self._way_out(self._queue)
         if gate is None:
             if limits:
-                yield "The controller has yet to gate it. If it stays so, run scalegate doctor."
+                yield "The controller has yet to gate it. If that does not change, run scalegate doctor."
             return
         for reason, ended in self._assessed.ended.items():
             step = (
@@ -105,7 +108,10 @@ class GroupExplainer:
             )
             yield sentence(f"{ended.why}, so {step}")
         if gate.is_stale(self._now):
-            yield "Its retry is overdue, so no controller tends it and Ray ignores it. Run scalegate doctor."
+            yield (
+                "The gate's retry is overdue, so Ray ignores the gate. "
+                "No controller seems to watch this cluster: run scalegate doctor."
+            )
         elif gate.probe:
             yield "A retry is under way: Ray may try one more replica here, and no work waits for that one."
         elif limits:
@@ -119,13 +125,13 @@ class GroupExplainer:
         if self._assessed.allocation.short:
             yield f"For all {counted(self._replicas)} to be admitted, free or add {ways}."
         else:
-            yield f"The gate for quota ends once there is room for one more replica: free or add {ways}."
+            yield f"To let the group grow again, free or add {ways}."
         words = ["--replicas", f"{self._status.group.name}={self._replicas}"]
         for each in next(iter(by_flavor.values())):
             nominal = queue.quotas.get((each.flavor, each.resource), Quota()).nominal
             amount = format_amount(each.resource, nominal + each.needed - each.room)
             words += ["--set", f"{queue.name}/{each.flavor}/{each.resource}={amount}"]
-        yield f"  Try it: {command_for(self._whole.subject, 'plan', *words)}"
+        yield f"  To preview that: {command_for(self._whole.subject, 'plan', *words)}"
 
     def _other_reasons(self) -> Iterator[str]:
         status, group = self._status, self._status.group
@@ -137,7 +143,7 @@ class GroupExplainer:
         if group.replicas >= group.max_replicas:
             yield "It is at its maxReplicas; raise that to let it grow."
         if group.suspended:
-            yield "The group is suspended, by its own suspend field."
+            yield "The group's own suspend field is set, so it has no pods."
 
 
 def command_for(subject: Subject, verb: str, *words: str) -> str:

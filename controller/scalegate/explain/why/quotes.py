@@ -63,7 +63,7 @@ def kueue_quotes(assessed: ClusterAssessment, now: float) -> Iterator[str]:
         verdict = each.workload.verdict
         quoted = each.cause and each.cause.reason in (notices.PREEMPTING, notices.HELD)
         if verdict and verdict.message and not quoted and each.workload.uid not in stranded:
-            caution = ", though it often names the wrong group" if len(each.workload.pod_sets) > 1 else ""
+            caution = " (it often names the wrong group)" if len(each.workload.pod_sets) > 1 else ""
             yield f"Kueue says{caution}: {verdict.message}"
             return
 

@@ -24,9 +24,11 @@ def ways_back(whole: Status, status: GroupStatus, now: float) -> Iterator[str]:
     pods_of: dict[str, list[str]] = defaultdict(list)
     for each in status.returns:
         pods_of[_words(each, now)].append(each.pod)
-    yield from (f"{listed(pods)}: {plain(words)}." for words, pods in pods_of.items())
+    for words, pods in pods_of.items():
+        who = f"Worker {listed(pods)}" if len(pods) == 1 else f"Each of the workers {listed(pods)}"
+        yield f"{who} {plain(words)}."
     if status.returns and (more := returns_of(cluster).more):
-        yield f"The extension's record has no space for {counted(more, 'more worker')} of this cluster."
+        yield f"The extension's record is full, so this leaves out {counted(more, 'more worker')}."
     if status.on_fallback and not status.returns and not returns_of(cluster).more:
         silent = "the extension has yet to report on them, or is older than 0.2.0"
         cause = silent if whole.fallback == ACTIVE else f"fallback is {whole.fallback}"
@@ -42,16 +44,16 @@ def _fallbacks_to(whole: Status, status: GroupStatus) -> str:
 
 def _words(entry: Return, now: float) -> str:
     to, detail, time = entry.to, entry.detail, format_duration(abs(now - (entry.at or now)))
-    later = f", for another {time}" if entry.at and entry.at > now else ""
-    keeps = f"; {what_keeps(entry)}" if detail or is_stuck(entry, now) else ""
+    later = f" for another {time}" if entry.at and entry.at > now else ""
+    keeps = f", because {what_keeps(entry)}" if detail or is_stuck(entry, now) else ""
     return {
-        states.YOUNG: f"may move back to {to} " + (f"in {time}" if later else "now") + ", if that has room",
-        states.NO_ROOM: f"will move back once there is room; {detail}",
-        states.NEXT: f"will move back to {to}, but waits{later}: {detail}",
+        states.YOUNG: f"may move back to {to} {f'in {time}' if later else 'now'}, if there is room",
+        states.NO_ROOM: f"will move back once there is room. At present {detail}",
+        states.NEXT: f"will move back to {to}, but has to wait{later}, because {detail}",
         states.HELD: f"stays here{later}, because {detail}",
-        states.STARTING: f"is moving back; its replacement has been starting in {to} for {time}",
+        states.STARTING: f"is moving back. Its replacement has been starting in {to} for {time}",
         states.DRAINING: f"has its replacement in {to}, and has been draining for {time}{keeps}",
-        states.WITHDRAWING: f"stays for now, because {detail}; its replacement in {to} is being withdrawn",
+        states.WITHDRAWING: f"stays for now, because {detail}. Its replacement in {to} is being withdrawn",
         states.MOVED: f"moved back to {to} {time} ago",
-        states.GIVEN_UP: f"its move to {to} was given up {time} ago, because {detail}",
+        states.GIVEN_UP: f"did not move to {to}. The move was given up {time} ago, because {detail}",
     }[entry.state]

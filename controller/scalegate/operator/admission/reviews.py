@@ -108,6 +108,9 @@ class Reviewer:
         try:
             if await self._is_left_alone(request.namespace, await self._settings_of_head(request)):
                 return _UNCHANGED
+        except UserError as error:
+            return _declined(request, f"cannot read the Namespace {request.namespace} ({error})")
+        try:
             if not request.dry_run:
                 await self._store_zip(request.namespace)
         except UserError as error:

@@ -77,8 +77,8 @@ def _against_quotas(
         yield Problem(
             "resource-quota",
             subject,
-            f"The {room.resource} of {subject} holds {counted(room.pods, 'pod')} of {_title(group)}, "
-            f"which {asks}, whatever Kueue admits",
+            f"Whatever Kueue admits, {subject} has {room.resource} for only {counted(room.pods, 'pod')} of "
+            f"{_title(group)}, which {asks}",
             "raise the ResourceQuota" + (f", or lower {'min' if never else 'max'}Replicas" if group else ""),
             Level.ERROR if never else Level.WARNING,
             blocks if never else None,

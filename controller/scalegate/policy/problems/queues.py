@@ -57,8 +57,8 @@ def _in_queue(empty: Ledger, queue: ClusterQueue, cluster: Cluster, sets: list[P
         yield warning(
             "strict-fifo",
             f"ClusterQueue {queue.name}",
-            f"ClusterQueue {queue.name} is StrictFIFO: one refused Workload, anybody's, blocks all "
-            "behind it, and a fallback with them",
+            f"ClusterQueue {queue.name} is StrictFIFO, so any refused Workload blocks those behind it, "
+            "including the request for a fallback",
             "set its queueingStrategy to BestEffortFIFO",
         )
 
@@ -84,7 +84,7 @@ def closed_to(view: View, queue: ClusterQueue, namespace: str) -> Problem | None
     ]
     if unmet:
         sentence = (
-            f"The namespaceSelector of {subject} does not take namespace {namespace}, by {listed(unmet)}"
+            f"The namespaceSelector of {subject} rejects namespace {namespace}, because of {listed(unmet)}"
         )
         remedy = "widen the selector" + ("" if _NAME_LABEL in unmet else ", or label the namespace")
         return Problem("namespace-not-selected", subject, sentence, remedy, blocks=Blocks.CLUSTER)
