@@ -87,7 +87,7 @@ def quota_entries(queue: Json) -> Iterator[tuple[str, Object]]:
                 yield flavor["name"], entry
 
 
-def gather(manifests: Sequence[Manifest]) -> Inputs:
+def gather(manifests: Sequence[Manifest], *, any_size: bool = False) -> Inputs:
     inputs, skipped = Inputs(), set()
     rays: list[Manifest] = []
     latest: dict[tuple[str, str, str], Manifest] = {}
@@ -108,7 +108,10 @@ def gather(manifests: Sequence[Manifest]) -> Inputs:
             latest[kind, scope, obj["metadata"]["name"]] = Manifest(obj, manifest.source)  # as kubectl would
     for manifest in latest.values():
         (rays if is_ray_object(manifest.obj) else inputs.others).append(manifest)
-    _check_size(rays, inputs.others)
+    if not rays:
+        raise UserError("the manifests hold no RayCluster, RayJob or RayService; add one")
+    if not any_size:
+        _check_size(rays, inputs.others)
     inputs.others.sort(key=lambda each: [*CLUSTER_WIDE, *NAMESPACED].index(each.obj["kind"]))
     for manifest in [*inputs.others, *rays]:
         try:
@@ -136,8 +139,6 @@ def _with_name(manifest: Manifest) -> Object:
 
 
 def _check_size(rays: Sequence[Manifest], others: Sequence[Manifest]) -> None:
-    if not rays:
-        raise UserError("the manifests hold no RayCluster, RayJob or RayService; add one")
     if len(rays) > MAX_CLUSTERS:
         raise rays[MAX_CLUSTERS].error(f"an experiment plays at most {MAX_CLUSTERS} clusters; leave some out")
     if len(others) > MAX_OBJECTS:

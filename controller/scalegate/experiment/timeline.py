@@ -24,7 +24,7 @@ from scalegate.experiment.scenario import (
     read_scenario,
 )
 from scalegate.manifests.ray_objects import as_cluster
-from scalegate.manifests.reading import read_manifests
+from scalegate.manifests.reading import Manifest, Source, read_manifests
 from scalegate.model.quantity import NANO, parse_quantity
 from scalegate.policy.memory import Timers
 
@@ -51,6 +51,14 @@ class Experiment:
 def load(path: str, files: Sequence[str] = ()) -> Experiment:
     """`files` take the place of the scenario's own manifests."""
     scenario, source = read_scenario(path)
+    inputs = gather(manifests_of(scenario, source, files))
+    try:
+        return complete(scenario, inputs)
+    except FieldError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def manifests_of(scenario: Scenario, source: Source, files: Sequence[str]) -> Sequence[Manifest]:
     folder = Path(source.file).parent
     paths = files or [
         str((folder / each).absolute() if each == "-" else folder / each) for each in scenario.manifests
@@ -61,11 +69,7 @@ def load(path: str, files: Sequence[str] = ()) -> Experiment:
         with contextlib.suppress(OSError):  # reading it will say why
             if not Path(each).exists():
                 raise UserError(f"{source}: manifests: there is no {each}; give it relative to the scenario")
-    inputs = gather(read_manifests(paths))
-    try:
-        return complete(scenario, inputs)
-    except FieldError as error:
-        raise UserError(f"{source}: {error}") from None
+    return read_manifests(paths)
 
 
 def complete(scenario: Scenario, inputs: Inputs) -> Experiment:

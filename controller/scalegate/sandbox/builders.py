@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from scalegate.contract import names as contract
 from scalegate.contract.fields import Json
-from scalegate.kube.client import Object
 from scalegate.kube.kinds import CLUSTER_QUEUE, FLAVOR, POD, RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Kind
+from scalegate.manifests.reading import Object
 from scalegate.sandbox import names
 
 POOL = "pool"

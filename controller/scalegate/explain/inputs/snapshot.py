@@ -7,7 +7,7 @@ from scalegate.contract.fields import FieldError, Json, dig, shown
 from scalegate.errors import UserError
 from scalegate.explain.wording import plain
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, check_fields
-from scalegate.manifests.reading import read_manifests
+from scalegate.manifests.reading import Manifest, read_manifests
 from scalegate.manifests.schema import faults_of
 from scalegate.model.clusters import Cluster
 from scalegate.model.cost_rules import KueueConfig
@@ -128,8 +128,14 @@ class Snapshot:
 
 def from_files(paths: Iterable[str], namespace: str | None, config: KueueConfig | None = None) -> Snapshot:
     """Objects that name no namespace are in `namespace`."""
+    return from_manifests(read_manifests(paths), namespace, config)
+
+
+def from_manifests(
+    manifests: Iterable[Manifest], namespace: str | None, config: KueueConfig | None = None
+) -> Snapshot:
     snapshot = Snapshot(live=False, config=config)
-    for manifest in read_manifests(paths):
+    for manifest in manifests:
         obj = manifest.obj
         written, group = obj["kind"], obj["apiVersion"].rpartition("/")[0]
         kind = _SPELLINGS.get(written.lower().strip(" ."))

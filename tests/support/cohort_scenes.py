@@ -1,0 +1,169 @@
+"""Seeded scenes in which two Ray clusters and their neighbours contend for a cohort's quota.
+
+A scene is a scenario with its manifests. It shares only flavors and priority classes with the others, so
+that one experiment can play many side by side.
+
+Two things are left out, since a real cluster decides them by a race. A step makes one change, never two at
+once. And a cluster with two groups sheds all of its work or none: Ray puts actors on whichever workers come
+up first, so chance would decide which group empties.
+"""
+
+import random
+from dataclasses import dataclass
+
+from scalegate.experiment.scenario import API_VERSION, parse_scenario
+from scalegate.kube import kinds
+from scalegate.manifests.reading import Manifest, Source
+from scalegate.sandbox import builders
+from scalegate.sandbox.builders import HEAD_POOL, POOL, Group
+
+STEPS = 5
+PRIORITIES = {"low": 0, "middle": 5, "high": 10}
+TIMERS = {"autoscalerInterval": "2s", "idleTimeout": "2s"}
+_POOLS = (HEAD_POOL, "reserved", "spot")
+_EITHER_POOL = {"matchExpressions": [{"key": POOL, "operator": "In", "values": ["reserved", "spot"]}]}
+
+
+@dataclass
+class _Cluster:
+    name: str
+    size: int  # the CPUs of a worker, and of an actor
+    groups: int
+    demand: int = 0
+
+
+class Scene:
+    def __init__(self, seed):
+        self.seed = seed
+        self.name = f"s{seed}"
+        self.objects = []
+        self._random = random.Random(seed)
+        self._nominal = {}  # the reserved CPUs, by queue
+        self._neighbours = []
+        self._add_queues()
+        first, second = list(self._nominal)[:2]
+        self._clusters = [self._cluster("a", first), self._cluster("b", first if self._odds(0.2) else second)]
+        self.clusters = [each.name for each in self._clusters]
+        # The first cluster outgrows its queue, and the second then wants its share.
+        a, b = self._clusters
+        self.steps = [self._grow(a, self._nominal[first] + self._random.randint(1, 4)), self._grow(b)]
+        self.steps += [self._any_change() for _ in range(STEPS - 2)]
+
+    def _odds(self, share):
+        return self._random.random() < share
+
+    def _add_queues(self):
+        pick, cohorts = self._random.choice, [self.name] * 3
+        if self._odds(
+            0.25
+        ):  # the first two queues share a cohort below the root, with a CPU or two of its own
+            cohorts[:2] = [f"{self.name}-inner"] * 2
+            own = builders.resource_group({"reserved": {"cpu": pick([0, 1, 2]), "memory": 0}})
+            spec = {"parentName": self.name, "resourceGroups": [own]}
+            self.objects.append(builders.manifest(kinds.COHORT, cohorts[0], spec))
+        for number in range(3 if cohorts[0] != self.name else pick([2, 2, 3])):
+            name, nominal = f"{self.name}-q{number}", self._random.randint(2, 4)
+            self._nominal[name] = nominal
+            quotas = dict(zip(_POOLS, (8, nominal, pick([0, 2, 4, 4])), strict=True))
+            borrowing = {"spot": 0} | ({"reserved": pick([1, 2, 3])} if self._odds(0.3) else {})
+            lending = {"reserved": pick([1, 2])} if self._odds(0.3) else {}
+            group = builders.resource_group(quotas, borrowing, lending)
+            self.objects += [
+                builders.cluster_queue(name, group, cohortName=cohorts[number], **self._policies()),
+                builders.manifest(kinds.LOCAL_QUEUE, name, {"clusterQueue": name}),
+            ]
+
+    def _policies(self):
+        pick = self._random.choice
+        preemption = {
+            "withinClusterQueue": pick(
+                ["Never", "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority"]
+            ),
+            "reclaimWithinCohort": pick(["Never", "LowerPriority", "Any", "Any", "Any"]),
+        }
+        if preemption["reclaimWithinCohort"] != "Never" and self._odds(0.3):
+            preemption["borrowWithinCohort"] = {
+                "policy": "LowerPriority",
+                "maxPriorityThreshold": pick([0, 5]),
+            }
+        searches = ["MayStopSearch", "TryNextFlavor"]
+        return {
+            "preemption": preemption,
+            "queueingStrategy": "StrictFIFO" if self._odds(0.15) else "BestEffortFIFO",
+            "flavorFungibility": {"whenCanBorrow": pick(searches), "whenCanPreempt": pick(searches)},
+        }
+
+    def _cluster(self, letter, queue):
+        pick = self._random.choice
+        size, groups = pick([1, 1, 2]), pick([1, 2, 2, 2])
+        if groups == 2:
+            made = [Group("reserved", 10, size=size), Group("spot", 1, size=size)]
+        elif self._odds(0.5):
+            made = [Group("reserved", size=size)]
+        else:  # Kueue chooses the flavor
+            required = {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [_EITHER_POOL]}
+            }
+            pod = {"nodeSelector": None, "affinity": {"nodeAffinity": required}}
+            made = [Group("either", size=size, spec={"template": {"spec": pod}})]
+        name = f"{self.name}-{letter}"
+        options = {"mode": pick(["elastic", "pod"]), "queue": queue, "priority_class": pick(list(PRIORITIES))}
+        self.objects.append(builders.ray_object(kinds.RAY_CLUSTER, name, made, "ray:2.61.0", **options))
+        return _Cluster(name, size, groups)
+
+    def _any_change(self):
+        pick = self._random.choice
+        busy = [each for each in self._clusters if each.demand]
+        changes = [lambda: self._grow(pick(self._clusters)), self._neighbour_comes, self._set_quota]
+        changes += [self._neighbour_comes, *[lambda: self._shrink(pick(busy))] * len(busy)]
+        changes += [self._neighbour_leaves] * len(self._neighbours)
+        return pick(changes)()
+
+    def _grow(self, cluster, cpus=None):
+        return self._demand(
+            cluster, cluster.demand + -(-(cpus or self._random.randint(1, 4)) // cluster.size)
+        )
+
+    def _shrink(self, cluster):
+        return self._demand(cluster, self._random.randrange(cluster.demand) if cluster.groups == 1 else 0)
+
+    def _demand(self, cluster, count):
+        cluster.demand = count
+        return {"demand": {"cluster": cluster.name, "count": count, "resources": {"CPU": cluster.size}}}
+
+    def _neighbour_comes(self):
+        pick = self._random.choice
+        pods, cpus = pick([(1, 1), (1, 2), (1, 3), (2, 1), (2, 2)])
+        self._neighbours.append(f"{self.name}-n{self._random.getrandbits(24):x}")
+        where = {"queue": pick(list(self._nominal)), "flavor": "reserved", "priority": pick([2, 7, 12])}
+        return {"neighbour": {"name": self._neighbours[-1], "pods": pods, "requests": {"cpu": cpus}, **where}}
+
+    def _neighbour_leaves(self):
+        return {"neighbour": {"name": self._neighbours.pop(0), "pods": 0}}
+
+    def _set_quota(self):
+        queue = self._random.choice(list(self._nominal))
+        # Kueue refuses a quota below the lending limit, which is at most 2.
+        self._nominal[queue] = self._random.choice([n for n in range(2, 8) if n != self._nominal[queue]])
+        figure = {"queue": queue, "flavor": "reserved", "resource": "cpu"}
+        return {"quota": figure | {"nominalQuota": self._nominal[queue]}}
+
+
+def side_by_side(scenes, steps=STEPS):
+    """The scenario and the manifests that play these scenes at once."""
+    together = [{} for _ in range(steps)]
+    for scene in scenes:
+        for step, change in zip(together, scene.steps[:steps], strict=True):
+            for kind, entry in change.items():
+                step.setdefault(kind, []).append(entry)
+    classes = [
+        {"apiVersion": kinds.FLAVOR.api_version, "kind": "WorkloadPriorityClass", "metadata": {"name": name}}
+        | {"value": value}
+        for name, value in PRIORITIES.items()
+    ]
+    objects = [*(builders.flavor(pool, pool) for pool in _POOLS), *classes]
+    objects += [obj for scene in scenes for obj in scene.objects]
+    scenario = parse_scenario(
+        {"apiVersion": API_VERSION, "kind": "Scenario", "timers": TIMERS, "steps": together}
+    )
+    return scenario, [Manifest(obj, Source("generated")) for obj in objects]
