@@ -1,8 +1,8 @@
 """A group's workers as replicas, split at its gate. Pure: records in, records out, and no Ray."""
 
 from collections import defaultdict
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 
@@ -151,6 +151,18 @@ def cap(group: Group) -> Cap:
     kept = hopeful[: max(limit, group.allow + group.probe) - len(settled)]
     surplus = *hopeful[room:], *(each for each in others if each.rejected)
     return Cap(group, limit, tuple(settled), tuple(hopeful[:room]), surplus, len(kept[room:]))
+
+
+def within_room(caps: Iterable[Cap], room: Mapping[str, int]) -> list[Cap]:
+    """The caps as they would be if the groups in `room` could have no more replicas than that."""
+    return [_within(each, room[each.group.name]) if each.group.name in room else each for each in caps]
+
+
+def _within(capped: Cap, room: int) -> Cap:
+    """What the group has been given already is not taken back."""
+    allow = max(room, len(capped.settled) + len(capped.pending))
+    gate = capped.group.allow
+    return capped if gate is not None and gate <= allow else cap(replace(capped.group, allow=allow))
 
 
 def _is_settled(replica: Replica, group: Group) -> bool:

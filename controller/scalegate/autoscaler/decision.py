@@ -86,6 +86,20 @@ def withdrawals(
     ]
 
 
+def sparing_replacements(
+    withdrawn: Sequence[Withdrawal], wanted: Mapping[str, int], caps: Sequence[Cap], elastic: bool
+) -> list[Withdrawal]:
+    """No demand needs a replacement. `wanted` has the replicas that each group must keep for a move."""
+    spared = [
+        replica
+        for each in caps
+        for replica in each.pending[: max(0, wanted.get(each.group.name, 0) - len(each.settled))]
+        # A slice that stays pending holds up the whole cluster.
+        if not (elastic and any(worker.overdue for worker in replica.workers))
+    ]
+    return [each for each in withdrawn if each.reason != MOVED or each.replica not in spared]
+
+
 def _above_cap(capped: Cap, need: Need, elastic: bool, blocking: bool) -> Iterator[tuple[Replica, str]]:
     group = capped.group
     # Kueue would hand the odd pod's quota to the next replica in its queue, so all of them go.

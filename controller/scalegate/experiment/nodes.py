@@ -9,7 +9,6 @@ from scalegate.model.parsing import parse
 from scalegate.model.pods import PodShape
 from scalegate.model.quantity import parse_quantity, summed
 from scalegate.quota.cost import over_containers
-from scalegate.sandbox.reader import is_gated
 
 _Amounts = Mapping[str, int]
 _ONE_POD = {"pods": parse_quantity(1)}
@@ -54,7 +53,8 @@ class Scheduler:
 
     def without_node(self, pods: Iterable[Json]) -> dict[str, str]:
         """Places all of a variant's admitted pods. Gives the flavor of each that does not fit, by UID."""
-        live = [pod for pod in pods if not is_gated(pod) and "deletionTimestamp" not in pod["metadata"]]
+        admitted = (pod for pod in pods if not pod["spec"].get("schedulingGates"))
+        live = [pod for pod in admitted if "deletionTimestamp" not in pod["metadata"]]
         for pool in self._pools.values():
             pool.keep({pod["metadata"]["uid"] for pod in live})
         left = {}

@@ -115,8 +115,10 @@ class Assessment:
         )
 
 
-def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers) -> Assessment:
-    """Changes none of its arguments."""
+def assess(
+    view: View, scope: Scope, memory: Memory, now: float, timers: Timers, *, explained: bool = True
+) -> Assessment:
+    """Changes none of its arguments. Unless `explained`, problems and past fallbacks are left out."""
     memory, ledger, faults = memory.copy(), Ledger(view), Faults()
     memory.promises = [promise for promise in memory.promises if now < promise.until]
     stopwatch = Stopwatch(memory.gate_clocks, now)
@@ -147,6 +149,8 @@ def assess(view: View, scope: Scope, memory: Memory, now: float, timers: Timers)
             facts = GroupFacts(view, member, each, own, spare.get(key), stopwatch, timers)
             limits, ended = ((), {}) if cluster.ignored else limits_of(facts, settings.causes)
             groups.append(GroupAssessment(each, limits, ended, own_room.get(key)))
+        if not explained:
+            return ClusterAssessment(member, tuple(groups), own, (), {}, splits.get(cluster.uid))
         problems = (*problems_of(view, cluster, empty), *settings.problems)
         return ClusterAssessment(
             member, tuple(groups), own, problems, last_fallbacks(member), splits.get(cluster.uid)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scalegate.contract import names
 from scalegate.contract.gates import Gate
-from scalegate.contract.room import format_room
+from scalegate.contract.room import Room, format_room
 from scalegate.model.clusters import Cluster
 from scalegate.model.fallbacks import Fallback, format_fallbacks, parse_fallbacks
 from scalegate.model.view import View
@@ -35,6 +35,7 @@ class Decision:
     news: tuple[Notice, ...] = ()  # to tell once those are written
     split: Split | None = None  # the replicas to write, for a cluster that cannot start
     resume: bool = False  # it belongs to a rearranged RayService, and KubeRay has left it suspended
+    room: Room | None = None  # as it should be
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +55,10 @@ def decide(
     return outcome
 
 
-def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> Outcome:
-    """Changes none of its arguments."""
+def decide_on(
+    assessment: Assessment, timers: Timers, trusted: bool = True, *, explained: bool = True
+) -> Outcome:
+    """Changes none of its arguments. Unless `explained`, it words no lasting notices and no annotations."""
     memory, faults = assessment.memory.copy(), Faults(by_uid=dict(assessment.faults))
     view, stopwatch = assessment.ledger.view, Stopwatch(memory.decision_clocks, assessment.now)
     stopwatch.wake_at.update(assessment.wake_at)
@@ -68,20 +71,25 @@ def decide_on(assessment: Assessment, timers: Timers, trusted: bool = True) -> O
         allocations = [] if cluster.ignored else [each.allocation for each in assessed.groups]
         queues = {each.queue for each in allocations if cluster.uses_room or each.group.name in merged}
         memory.listen(cluster.uid, queues)
+        gates = {name: gate for name, gate in merged.items() if gate}
+        room = room_record(assessed, stopwatch, timers, trusted)
+        split = split_to_write(view, assessed, stopwatch, timers) if trusted else None
+        if not explained:
+            return Decision(cluster, gates, changes, allocations, [], split=split, room=room)
         recorded, last = parse_fallbacks(cluster.mark(names.FALLBACKS)), assessed.fallbacks
         marks = {} if last == recorded else {names.FALLBACKS: format_fallbacks(last)}
-        room = room_record(assessed, stopwatch, timers, trusted)
         if room != cluster.room or (room is None and cluster.mark(names.ROOM) is not None):
             marks[names.ROOM] = format_room(room)
         return Decision(
             cluster,
-            gates={name: gate for name, gate in merged.items() if gate},
+            gates=gates,
             changes=changes,
             standings=allocations,
             notices=[] if cluster.ignored else lasting_notices(view, assessed, stopwatch, timers),
             marks=marks,
             news=tuple(_fell_back(name, each) for name, each in last.items() if each != recorded.get(name)),
-            split=split_to_write(view, assessed, stopwatch, timers) if trusted else None,
+            split=split,
+            room=room,
             resume=trusted and is_left_suspended(view, assessed, stopwatch, timers),
         )
 

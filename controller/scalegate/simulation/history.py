@@ -12,7 +12,7 @@ Series = Sequence[tuple[float, int]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
-    """Items of one row that started together in one place. What a preemption stops gets another run."""
+    """Items of one row that started together in one place. If interrupted, they go on in another run."""
 
     row: int  # its index in `Load.rows`, or -1 for the work of a step
     cluster: str  # namespace/name of the RayCluster or RayJob manifest; for other work, its name
@@ -24,7 +24,7 @@ class Run:
     start: float
     end: float
     waited: float  # by each item until `start`, with its waits before earlier runs
-    interrupted: bool  # the items start again, so count waits only where this is False
+    interrupted: bool  # by a preemption or a move back, so count waits only where this is False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,12 +80,15 @@ class StepEnd:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class History:
     variant: str
-    end: float  # when the last row had come and the last item had run, or the last step had ended
+    # When the last item had run and its idle workers had left, or the last step had ended. After rows, the
+    # idle endings that were still to come are played too, so each series' last value holds for ever.
+    end: float
     runs: Sequence[Run]
     never_ran: Sequence[NeverRan]
     usage: Mapping[Account, Series]  # the quota that is reserved
     fallback_usage: Mapping[Account, Series]  # the part of it in groups below their cluster's first choice
     nominal: Mapping[Account, Series]  # a Cohort's own quota stands under cohort/NAME
+    waiting: Mapping[str, Series]  # items, by ClusterQueue
     preemptions: Sequence[Preemption]
     returns: Sequence[Return]
     idle_endings: Sequence[IdleEnding]

@@ -15,12 +15,12 @@ Strategy = Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Items:
-    """Equal pieces of Ray work."""
+    """Equal pieces of Ray work. With no resources they are drivers, which only keep a cluster from idling."""
 
     count: int
     resources: Mapping[str, float]  # of one item, in Ray's names: CPU, GPU, memory
     labels: Mapping[str, str] = field(default_factory=dict)  # Ray's label selector
-    tasks: bool = False  # tasks let their worker move back; actors hold it
+    tasks: bool = False  # a stream of short tasks, which follows its worker when that moves back
     gang: Strategy | None = None  # one placement group, whose items start together or not at all
 
 
@@ -35,6 +35,15 @@ class Demand:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    """Work that a job asks for later."""
+
+    after: float  # since its head was first up
+    items: Items
+    duration: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     """A new RayJob, made from one of the manifests. It ends, with its cluster, when its items have run."""
 
@@ -42,6 +51,24 @@ class Job:
     manifest: Key
     items: Items  # with a count of 0, the job runs for `duration` once its cluster is up
     duration: float
+    more: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Life:
+    """A cluster that has such rows exists only during them, and for as long as it has work."""
+
+    at: float
+    cluster: Key
+    duration: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QuotaChange:
+    """It leaves alone the figures that the variant sets."""
+
+    at: float
+    settings: tuple[Setting, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +98,7 @@ class Gap:
     duration: float
 
 
-Row = Demand | Job | OtherWork | Gap
+Row = Demand | Job | Life | QuotaChange | OtherWork | Gap
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -133,7 +160,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Load:
-    """Either rows, in any order, or steps. Every RayCluster of the manifests is created at the start."""
+    """Either rows, in any order, or steps. The RayClusters and RayServices are created at the start."""
 
     rows: tuple[Row, ...] = ()
     steps: tuple[Step, ...] = ()

@@ -11,13 +11,12 @@ from scalegate.autoscaler.idle.looks import Looks
 from scalegate.autoscaler.idle.marks import Marks, Patch
 from scalegate.autoscaler.idle.outside import Outside
 from scalegate.autoscaler.idle.predicate import Busy, Quiet, judge
-from scalegate.autoscaler.idle.timer import Timer
+from scalegate.autoscaler.idle.timer import Timer, timed
 from scalegate.autoscaler.seams.gcs import Gcs
 from scalegate.contract.fields import FieldError, Json, dig
 from scalegate.contract.idle import IdleSetting, idle_setting
 from scalegate.contract.settings import is_ignored
 from scalegate.contract.status import AutoscalerStatus
-from scalegate.contract.times import LATEST
 
 logger = logging.getLogger(__name__)
 
@@ -141,18 +140,7 @@ class Reporter:
         wall = self._wall()
         longest_gap = self._gcs.loop_interval() + min(_LATE, max(setting.seconds, 2))
         idle_for = self._timer.observe(verdict, self._monotonic(), longest_gap)
-        if isinstance(verdict, Busy):
-            return replace(status, busy=verdict.reason)
-        if verdict.waiting_for:
-            return replace(status, busy=verdict.waiting_for)
-        since, before = wall - idle_for, self._status.idle_since
-        if before is not None and abs(since - before) < 1:
-            since = before  # jitter between the clocks is not worth a write
-        expires_at = setting.expires_at(since)
-        status = replace(status, idle_since=since, expires_at=expires_at if expires_at < LATEST else None)
-        if idle_for <= setting.seconds or wall < (setting.kept_until(since) or 0):
-            return status
-        return replace(status, expired_at=self._status.expired_at or wall, confirmed_at=wall)
+        return timed(status, self._status, verdict, idle_for, setting, wall)
 
     def _warn(self, topic: str, message: str) -> None:
         if self._warnings.get(topic) != message:

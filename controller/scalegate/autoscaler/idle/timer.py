@@ -4,7 +4,12 @@ Ray's node clocks are not enough: they miss drivers that run no task, leave with
 while nobody is looking.
 """
 
+from dataclasses import replace
+
 from scalegate.autoscaler.idle.predicate import Busy, Quiet
+from scalegate.contract.idle import IdleSetting
+from scalegate.contract.status import AutoscalerStatus
+from scalegate.contract.times import LATEST
 
 
 class Timer:
@@ -25,3 +30,26 @@ class Timer:
             self._since = now
         self._last = now, verdict.history
         return min(now - self._since, verdict.nodes_idle_for)
+
+
+def timed(
+    status: AutoscalerStatus,
+    last: AutoscalerStatus,
+    verdict: Busy | Quiet,
+    idle_for: float,
+    setting: IdleSetting,
+    wall: float,
+) -> AutoscalerStatus:
+    """`status`, with what keeps the cluster busy or when it expires. `last` is that of the loop before."""
+    if isinstance(verdict, Busy):
+        return replace(status, busy=verdict.reason)
+    if verdict.waiting_for:
+        return replace(status, busy=verdict.waiting_for)
+    since, before = wall - idle_for, last.idle_since
+    if before is not None and abs(since - before) < 1:
+        since = before  # jitter between the clocks is not worth a write
+    expires_at = setting.expires_at(since)
+    status = replace(status, idle_since=since, expires_at=expires_at if expires_at < LATEST else None)
+    if idle_for <= setting.seconds or wall < (setting.kept_until(since) or 0):
+        return status
+    return replace(status, expired_at=last.expired_at or wall, confirmed_at=wall)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from scalegate.autoscaler.caps import Cap, cap
+from scalegate.autoscaler.caps import Cap, within_room
 from scalegate.autoscaler.seams.capped import schedule_capped
 from scalegate.contract.room import Room
 
@@ -21,8 +21,7 @@ def own_room_first(
     demand = request.resource_requests, request.gang_resource_requests, request.cluster_resource_constraints
     if not (room and any(demand)):
         return request
-    within = [_within(each, room[each.group.name]) if each.group.name in room else each for each in caps]
-    reply, _ = schedule_capped(scheduler, request, within, priorities)
+    reply, _ = schedule_capped(scheduler, request, within_room(caps, room), priorities)
     launches: Counter[str] = Counter()
     for launch in reply.to_launch:
         launches[launch.instance_type] += launch.count
@@ -38,10 +37,3 @@ def borrowers(room: Room, draining: Mapping[str, int]) -> dict[str, int]:
     """By group that could borrow, the room for the replicas that Ray counts."""
     known = room.may_borrow & room.replicas.keys()
     return {name: room.replicas[name] - draining.get(name, 0) for name in known}
-
-
-def _within(capped: Cap, room: int) -> Cap:
-    """What the group has been given already is not taken back."""
-    allow = max(room, len(capped.settled) + len(capped.pending))
-    gate = capped.group.allow
-    return capped if gate is not None and gate <= allow else cap(replace(capped.group, allow=allow))

@@ -214,14 +214,7 @@ def _sparing(
         for each in reply.to_terminate
         if each.cause != TerminationRequest.Cause.IDLE or each.instance_type not in wanted
     ]
-    spared = [
-        replica
-        for each in caps
-        for replica in each.pending[: max(0, wanted.get(each.group.name, 0) - len(each.settled))]
-        # A slice that stays pending holds up the whole cluster.
-        if not (elastic and any(worker.overdue for worker in replica.workers))
-    ]
-    return [each for each in withdrawn if each.reason != decision.MOVED or each.replica not in spared]
+    return decision.sparing_replacements(withdrawn, wanted, caps, elastic)
 
 
 def _needs(scheduler: Any, request: Any, priorities: Mapping[str, int], pods: Collection[str]) -> bool:
