@@ -85,14 +85,14 @@ def chart_rights(admin, directory, values=None, namespace="scalegate-test"):
     home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
     kubectl(admin, "apply", "--server-side", "--validate=false", "-f", "-", objects=[home, *rights])
     try:
-        kubeconfig = _account_kubeconfig(admin, namespace, name, directory / f"{name}.kubeconfig")
-        _wait_for_rights(kubeconfig, rights)
+        kubeconfig = account_kubeconfig(admin, namespace, name, directory / f"{name}.kubeconfig")
+        wait_for_rights(kubeconfig, rights)
         yield Installed(name, namespace, _local_args(objects, directory / name), kubeconfig)
     finally:
         kubectl(admin, "delete", "--ignore-not-found", "--wait=false", "-f", "-", objects=rights)
 
 
-def _account_kubeconfig(admin, namespace, account, path):
+def account_kubeconfig(admin, namespace, account, path):
     config = json.loads(kubectl(admin, "config", "view", "--minify", "--flatten", "-o", "json"))
     token = kubectl(admin, "-n", namespace, "create", "token", account, "--duration=4h").strip()
     config["users"][0]["user"] = {"token": token}
@@ -101,7 +101,7 @@ def _account_kubeconfig(admin, namespace, account, path):
     return path
 
 
-def _wait_for_rights(kubeconfig, rights):
+def wait_for_rights(kubeconfig, rights):
     """The authorizer reads roles from a cache, which a write reaches a moment later."""
     wanted = [
         (role["metadata"].get("namespace", ""), rule["apiGroups"][0], rule["resources"][0], rule["verbs"][0])
