@@ -64,19 +64,28 @@ def assert_cleaned_up(client, selector):
 
 
 def test_it_plays_on_copies_and_leaves_the_real_queues_alone(scene, start, tmp_path):
+    scene.queue({"reserved": 2, "spot": 8}, cohort="all", preemption={"withinClusterQueue": "LowerPriority"})
     scene.neighbour("reserved", 2)  # the real quota is full
     scene.wait_for(scene.reservation, "the queue's status")
     before = {each["metadata"]["uid"]: each["metadata"]["generation"] for each in dump(scene)}
     cluster = scene.ray_cluster(Group("reserved", priority=10), Group("spot", priority=1), mode="pod")
     more = {"queue": scene.unique("main"), "flavor": scene.unique("reserved"), "resource": "cpu"}
-    process, selector = start(cluster, {"quota": more | {"nominalQuota": 3}}, {"demand": {"count": 5}})
+    urgent = {"flavor": scene.unique("spot"), "requests": {"cpu": 7}, "priority": 100}
+    process, selector = start(
+        cluster,
+        {"quota": more | {"nominalQuota": 3}, "demand": {"count": 5}},
+        {"quota": more | {"nominalQuota": 2}, "neighbour": urgent},
+    )
     output, errors = process.communicate()
 
     assert process.returncode == 0, errors
     assert "reserved=3 spot=2" in output
-    outcome = json.loads((tmp_path / "result.json").read_text())["variants"][0]["outcomes"][-1]
+    outcome, squeezed = json.loads((tmp_path / "result.json").read_text())["variants"][0]["outcomes"]
     assert outcome["settled"]
     assert outcome["clusters"]["ray"]["waiting"] == 0
+    assert (outcome["preemptions"], squeezed["preemptions"]) == ({}, {"ray": 1})
+    assert re.search(r"reserved=3 spot=1, 1 waiting, preempted\n.*Preemptions +1\n", output, re.DOTALL)
+    assert f"holds up to 1 more cpu of flavor {scene.unique('reserved')} than" in output
     assert {each["metadata"]["uid"]: each["metadata"]["generation"] for each in dump(scene)} == before
     assert scene.reservation() == {"reserved": 2}
     assert_cleaned_up(scene.client, selector)

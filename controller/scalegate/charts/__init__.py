@@ -1,1 +1,1 @@
-"""Charts for the plot of a sweep and the report of an experiment."""
+"""Charts for the plot of a sweep, and the page that the reports of `experiment` and `simulate` share."""

@@ -1,4 +1,4 @@
-"""Stacked charts as SVG, for a sweep's plot and an experiment's report. A style is a class of charts.css."""
+"""Stacked charts as SVG, for a sweep's plot and the reports. A style is a class of charts.css."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from importlib import resources
 
+from scalegate.contract.times import format_duration
 from scalegate.model.wording import plain
 
 WIDTH = 520
@@ -13,6 +14,8 @@ LEFT = 44
 _RIGHT, _TOP, _AXIS = 12, 20, 22
 _LETTER = 6.2  # its usual width
 _COLOURS = 8
+_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 240, 360, 720, 1440)
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, *(n * 60 for n in _MINUTES), *(n * 86400 for n in (2, 7, 14, 28, 91)))
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,16 @@ def ticks(most: float, gaps: int = 4) -> list[float]:
     least = 1 if most >= 1 else 0
     step = next(each for each in (max(least, unit * n) for n in (1, 2, 5, 10)) if most / each <= gaps)
     return [step * index for index in range(math.ceil(most / step - 1e-9) + 1)]
+
+
+def time_step(seconds: float, most: int) -> float:
+    """A round length of time that goes into `seconds` at most so often."""
+    return next((each for each in _TIME_STEPS if seconds / each <= most), seconds / most)
+
+
+def time_marks(seconds: float, label: Callable[[float], str] = format_duration) -> list[tuple[float, str]]:
+    gap = time_step(seconds, 7)
+    return [(n * gap, label(n * gap)) for n in range(int(seconds / gap) + 1)]
 
 
 class Chart:
@@ -66,10 +79,8 @@ class Chart:
     def area(self, series: Series) -> None:
         below, above = self._stack(series)
         if any(series.values):
-            points = " ".join([*self._points(above), *reversed(self._points(below))])
-            self._parts.append(
-                f'<polygon class="{series.style}" points="{points}">{tip(series.name)}</polygon>'
-            )
+            back = self._stairs(self._edges[::-1], below[::-1])
+            self._path(series, f"M{self._stairs(self._edges, above)}L{back}Z")
 
     def bars(self, series: Series, columns: Sequence[str]) -> None:
         for index, (low, high) in enumerate(zip(*self._stack(series), strict=True)):
@@ -81,10 +92,7 @@ class Chart:
                 self._parts.append(rect(*box, series.style, says))
 
     def line(self, series: Series) -> None:
-        points = " ".join(self._points(series.values))
-        self._parts.append(
-            f'<polyline class="{series.style}" points="{points}">{tip(series.name)}</polyline>'
-        )
+        self._path(series, f"M{self._stairs(self._edges, series.values)}")
 
     def lane(self, style: str, labels: Sequence[str]) -> None:
         """A bar below the plot for each stretch of one label. An empty label draws nothing."""
@@ -128,9 +136,15 @@ class Chart:
     def _y(self, value: float) -> float:
         return self._floor - (self._floor - _TOP) * value / self._ticks[-1]
 
-    def _points(self, values: Sequence[float]) -> list[str]:
-        corners = ((edge, value) for at, value in enumerate(values) for edge in self._edges[at : at + 2])
-        return [f"{self._x(edge):.1f},{self._y(value):.1f}" for edge, value in corners]
+    def _path(self, series: Series, outline: str) -> None:
+        self._parts.append(f'<path class="{series.style}" d="{outline}">{tip(series.name)}</path>')
+
+    def _stairs(self, edges: Sequence[float], values: Sequence[float]) -> str:
+        """A start and then only the corners, which keeps a page of many charts small."""
+        xs = [round(self._x(edge), 1) for edge in edges]
+        ys = [round(self._y(value), 1) for value in values]
+        corners = (f"H{xs[at]:g}V{y:g}" for at, y in enumerate(ys) if at and y != ys[at - 1])
+        return f"{xs[0]:g} {ys[0]:g}{''.join(corners)}H{xs[-1]:g}"
 
 
 def tip(words: str) -> str:

@@ -1,11 +1,15 @@
 """The figures that variants are compared by. Pure."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from scalegate.experiment.result import Measures, Outcome, Result, Sample, Slot, Unused
+from scalegate.experiment.result import Excess, Measures, Outcome, Result, Sample, Slot, Unused
 
 Key = tuple[str, str, str]
+
+# A look reads one namespace after another, so quota that changes hands can show twice for a moment.
+_SHORTEST_EXCESS = 2.0
 
 
 def spans(samples: Sequence[Sample], end: float) -> Iterator[tuple[Sample, float]]:
@@ -44,7 +48,10 @@ def measure(
             for index, amount in enumerate((quota.nominal, unused, unused if sample.waiting else 0)):
                 sums[quota.key][index] += seconds * amount
     times = [each.time_to_capacity for each in outcomes]
+    counted = [each.preemptions for each in outcomes if each.preemptions is not None]
     return Measures(
+        preemptions=sum(sum(each.values()) for each in counted) if counted else None,
+        excess=list(_excesses(samples, end)),
         time_to_capacity=None if None in times else max(each or 0 for each in times),
         waiting_seconds=round(waiting, 1),
         replica_seconds=round(replicas, 1),
@@ -61,6 +68,19 @@ def measure(
             for (queue, flavor, resource), (nominal, unused, needed) in sums.items()
         ],
     )
+
+
+def _excesses(samples: Sequence[Sample], end: float) -> Iterator[Excess]:
+    amounts = [
+        ({q.key: q.excess for q in each.quota}, until - each.at) for each, until in spans(samples, end)
+    ]
+    for key in dict.fromkeys(key for excess, _ in amounts for key in excess if excess[key]):
+        own = ((excess.get(key, 0), seconds) for excess, seconds in amounts)
+        stretches = [list(each) for over, each in itertools.groupby(own, lambda pair: pair[0] > 0) if over]
+        lasting = [pair for each in stretches if sum(s for _, s in each) >= _SHORTEST_EXCESS for pair in each]
+        if lasting:
+            most, seconds = max(amount for amount, _ in lasting), round(sum(s for _, s in lasting), 1)
+            yield Excess(queue=key[0], flavor=key[1], resource=key[2], most=most, seconds=seconds)
 
 
 def telling_slots(result: Result) -> list[Slot]:

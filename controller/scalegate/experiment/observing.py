@@ -1,7 +1,7 @@
 """What one look at the API server says about a cluster: its state, and what is still to happen. Pure."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scalegate.contract import names
@@ -10,11 +10,8 @@ from scalegate.contract.gates import NO_CAPACITY, parse_gates
 from scalegate.contract.idle import idle_setting
 from scalegate.contract.returns import UNDER_WAY, YOUNG
 from scalegate.contract.settings import is_ignored
-from scalegate.experiment.result import GroupState, QuotaState, State
+from scalegate.experiment.result import GroupState, State
 from scalegate.model.clusters import parse_cluster
-from scalegate.model.quantity import NANO, to_units
-from scalegate.model.queues import parse_cluster_queue
-from scalegate.model.workloads import parse_workload
 from scalegate.policy.returns import returns_of
 from scalegate.sandbox.reader import condition, is_gated, is_true, is_unschedulable
 
@@ -72,6 +69,13 @@ class Look:
                 reason=gates[name].reason if name in gates else None,
             )
         return states
+
+    def own_workloads(self) -> list[Json]:
+        """Those of the cluster, of its parent and of its pods."""
+        pods = {pod["metadata"]["uid"] for pod in self.pods}
+        return [
+            each for each in self.workloads if (self.cluster and self._owns(each)) or pods & _owners(each)
+        ]
 
     def lacks_nodes(self) -> bool:
         return any(map(is_unschedulable, self._live()))
@@ -134,7 +138,11 @@ class Look:
     def _owns(self, workload: Json) -> bool:
         metadata = self.cluster["metadata"]
         uids = {each["uid"] for each in [metadata, *metadata.get("ownerReferences", [])]}
-        return any(each["uid"] in uids for each in workload["metadata"].get("ownerReferences", []))
+        return bool(uids & _owners(workload))
+
+
+def _owners(workload: Json) -> set[str]:
+    return {each["uid"] for each in workload["metadata"].get("ownerReferences", [])}
 
 
 def is_refused(workload: Json) -> bool:
@@ -148,29 +156,6 @@ def _wanted(group: Json) -> int:
 
 def _label(pod: Json, key: str) -> str:
     return dig(pod, "metadata", "labels", key) or ""
-
-
-def quota_states(
-    queues: Sequence[Json], workloads: Sequence[Json], original: Callable[[str], str]
-) -> list[QuotaState]:
-    """Use is summed over the Workloads, since a queue's status lags. `original` gives the user's names."""
-    reserved = [each for each in map(parse_workload, workloads) if each and each.reserved_in]
-    replaced = {(each.namespace, each.replaces) for each in reserved}
-    used: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for workload in reserved:
-        if (workload.namespace, workload.name) not in replaced:
-            used[workload.reserved_in].update(workload.usage())
-    return [
-        QuotaState(
-            queue=original(queue.name),
-            flavor=original(flavor),
-            resource=resource,
-            nominal=quota.nominal / to_units(resource, NANO),
-            used=used[queue.name][flavor, resource] / to_units(resource, NANO),
-        )
-        for queue in map(parse_cluster_queue, queues)
-        for (flavor, resource), quota in queue.quotas.items()
-    ]
 
 
 class Settling:

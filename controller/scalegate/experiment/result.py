@@ -11,11 +11,11 @@ from pydantic.alias_generators import to_camel
 State = Literal["running", "queued", "suspended", "deleted"]
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
 
-class GroupState(_Record):
+class GroupState(Record):
     """In replicas."""
 
     wanted: int = 0
@@ -26,14 +26,14 @@ class GroupState(_Record):
     reason: str | None = None
 
 
-class ClusterState(_Record):
+class ClusterState(Record):
     state: State
     demand: int  # actors and bundles, like the next
     waiting: int
     groups: dict[str, GroupState]
 
 
-class Slot(_Record):
+class Slot(Record):
     queue: str
     flavor: str
     resource: str
@@ -48,9 +48,10 @@ class QuotaState(Slot):
 
     nominal: float
     used: float  # above `nominal` while the queue borrows
+    excess: float = 0  # the part of that which neither its cohort nor its borrowing limit allows
 
 
-class Sample(_Record):
+class Sample(Record):
     """It holds until the next one."""
 
     at: float
@@ -62,19 +63,20 @@ class Sample(_Record):
         return sum(cluster.waiting for cluster in self.clusters.values())
 
 
-class StepRecord(_Record):
+class StepRecord(Record):
     name: str
     changes: list[str]
     start: float
     end: float
 
 
-class Outcome(_Record):
+class Outcome(Record):
     """Where one step ended in one variant."""
 
     settled: bool
     time_to_capacity: float | None  # 0 if no work waited, None if some still does
     clusters: dict[str, ClusterState]
+    preemptions: dict[str, int] | None = None  # in this step, by cluster or neighbour; None in older results
 
 
 class Unused(Slot):
@@ -83,15 +85,24 @@ class Unused(Slot):
     unused_while_waiting_seconds: float
 
 
-class Measures(_Record):
+class Excess(Slot):
+    """A queue has used more than its quota allows."""
+
+    most: float
+    seconds: float
+
+
+class Measures(Record):
     time_to_capacity: float | None  # the longest of any step
     waiting_seconds: float
     replica_seconds: float
     fallback_replica_seconds: float
     unused_quota: list[Unused]
+    preemptions: int | None = None  # None in older results
+    excess: list[Excess] = []
 
 
-class VariantRecord(_Record):
+class VariantRecord(Record):
     name: str
     scalegate: bool
     changes: list[str]
@@ -100,7 +111,7 @@ class VariantRecord(_Record):
     samples: list[Sample]
 
 
-class Result(_Record):
+class Result(Record):
     api_version: Literal["scalegate.dev/v1"] = "scalegate.dev/v1"
     kind: Literal["ExperimentResult"] = "ExperimentResult"
     title: str

@@ -179,7 +179,12 @@ class _Player:
     def _outcome(self, run: VariantRun, step: StepRecord) -> Outcome:
         self.note(*(f"{run.variant.name}, at the end of {step.name}: {each}" for each in run.remarks()))
         seconds = time_to_capacity(run.samples, step.start, step.end)
-        return Outcome(settled=not run.awaited, time_to_capacity=seconds, clusters=run.samples[-1].clusters)
+        return Outcome(
+            settled=not run.awaited,
+            time_to_capacity=seconds,
+            clusters=run.samples[-1].clusters,
+            preemptions=run.preemptions(),
+        )
 
     def note(self, *notes: str) -> None:
         for note in notes:

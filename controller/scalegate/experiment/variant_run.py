@@ -9,7 +9,9 @@ from scalegate.errors import UserError
 from scalegate.experiment.describing import describe_quota, describe_resource_quota
 from scalegate.experiment.inputs import namespace_of, priorities, templates
 from scalegate.experiment.isolation import NEIGHBOURS, Copies, set_quota
-from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused, quota_states
+from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused
+from scalegate.experiment.preemptions import Preemptions
+from scalegate.experiment.quota_use import quota_states
 from scalegate.experiment.ray_side import RaySide
 from scalegate.experiment.result import ClusterState, GroupState, Sample
 from scalegate.experiment.scenario import Neighbour, Quota, Step, Variant
@@ -43,6 +45,8 @@ class VariantRun:
             for name in self._inputs.clusters
         }
         self._queues: list[Object] = []  # only we change their quota
+        self._cohorts: list[Object] = []
+        self._preemptions = Preemptions()
         self._existed: set[str] = set()
         self._neighbours: dict[str, list[str]] = {}  # the names of each one's Jobs
         self._jobs_made = 0
@@ -122,6 +126,12 @@ class VariantRun:
         ):
             yield f"Kueue refuses {len(refused)} of the neighbours' pods"
 
+    def preemptions(self) -> dict[str, int]:
+        """Those since the last call."""
+        for namespace in self.namespaces:
+            self._preemptions.hear(Reader(self._client, namespace).events())
+        return self._preemptions.take()
+
     def stop(self) -> None:
         for ray in self._rays.values():
             ray.stop()
@@ -143,14 +153,17 @@ class VariantRun:
             seen |= {(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods}
             if original == NEIGHBOURS:
                 doubts += self._neighbour_doubts(workloads)
+                self._preemptions.see("neighbours", workloads)
                 continue
             found = self._client.list(kinds.RAY_CLUSTER, namespace)
             for name, manifest in self._inputs.clusters.items():
                 if namespace_of(manifest.obj) == original:
                     look = self._look_at(name, manifest.obj, found, pods, workloads)
+                    self._preemptions.see(name, look.own_workloads())
                     clusters[name] = self._follow(name, look, began is not None)
                     doubts += self._doubts(self._rays[name], look, clusters[name], began is not None)
-        quota, now = quota_states(self._queues, every_workload, self._copies.original), time.monotonic()
+        quota = quota_states(self._queues, every_workload, self._copies.original, self._cohorts)
+        now = time.monotonic()
         sample = Sample(at=round(now - began, 2) if began else 0, clusters=clusters, quota=quota)
         if began is None:
             self.samples = [sample]
@@ -228,6 +241,8 @@ class VariantRun:
     def _read_queues(self) -> list[Object]:
         found = self._client.list(kinds.CLUSTER_QUEUE, None, self._scratch.selector)
         self._queues = [each for each in found if each["metadata"]["name"].startswith(self._copies.name(""))]
+        if self._inputs.named("Cohort"):
+            self._cohorts = self._client.list(kinds.COHORT, None, self._scratch.selector)
         return self._queues
 
     def _set_quota(self, quota: Quota) -> None:

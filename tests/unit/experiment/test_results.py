@@ -76,6 +76,7 @@ def test_the_measures_are_sums_over_time():
         ["Work-seconds spent waiting", "15"],
         ["Replica-seconds in all", "30"],
         ["Replica-seconds on fallback", "18"],
+        ["Preemptions", "-"],
         ["Unused cpu of ray/ray", "70%"],
     ]
 

@@ -11,7 +11,7 @@ import typer
 
 from scalegate.cli.files import FILES
 from scalegate.cli.options import As, AsGroup
-from scalegate.cli.output import print_table, say, tell
+from scalegate.cli.output import print_table, print_text, say, tell
 from scalegate.cli.signals import interrupt_on_signals
 from scalegate.errors import UserError
 from scalegate.explain.wording import plain
@@ -69,6 +69,8 @@ def command(
     print_table(summary.endings(result))
     say()
     print_table(summary.comparison(result))
+    for line in summary.excesses(result):
+        print_text(line)
     try:
         (out / "result.json").write_text(result.to_json(), encoding="utf-8")
         (out / "report.html").write_text(render(result), encoding="utf-8")
