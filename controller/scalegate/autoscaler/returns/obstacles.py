@@ -9,7 +9,7 @@ from scalegate.autoscaler.returns.records import BUNDLE, Look, Nodes, Pool, Star
 from scalegate.contract.fallback import ACCELERATORS
 
 LOOK_AGAIN_AFTER = 30.0
-_BETWEEN_TASKS = 2.0
+BETWEEN_TASKS = 2.0
 _SHORT_IDLE_TIMEOUT = 600.0
 
 
@@ -32,7 +32,7 @@ def mismatch(replica: Started, old: Pool, new: Pool) -> str:
 
 
 def ends_by_itself(replica: Started, pool: Pool, look: Look) -> str:
-    idle = (replica.idle_for or 0) > _BETWEEN_TASKS and pool.idle_timeout <= _SHORT_IDLE_TIMEOUT
+    idle = (replica.idle_for or 0) > BETWEEN_TASKS and pool.idle_timeout <= _SHORT_IDLE_TIMEOUT
     return "it is idle, so Ray will remove it" if replica.stopping or (idle and not look.requested) else ""
 
 

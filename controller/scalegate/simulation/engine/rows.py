@@ -1,0 +1,124 @@
+"""Plays the rows of a trace, and then on until nothing more can happen."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from scalegate.simulation import load
+from scalegate.simulation.engine.agenda import Phase
+from scalegate.simulation.engine.autoscaler import ALLOCATE_TIMEOUT
+from scalegate.simulation.engine.tenants import Tenant
+from scalegate.simulation.engine.work import State
+from scalegate.simulation.engine.world import World
+
+_REPORTS = 200
+_TRIES = 3  # Ray's, in groups that give no answer, before work counts as never to run
+
+
+class RowPlayer:
+    def __init__(self, world: World, rows: tuple[load.Row, ...]) -> None:
+        self._world = world
+        self._rows = sorted(enumerate(rows), key=lambda pair: pair[1].at)
+        variant = world.platform.variant
+        self._fixed = {
+            figure
+            for each in variant.changes
+            if isinstance(each, load.SetQuota)
+            for figure, _ in each.settings
+        }
+        groups = max((len(each.cluster.groups) for each in world.blueprints), default=0)
+        timeout = max(variant.allocate_timeout or 0, ALLOCATE_TIMEOUT)
+        self._patience = max(_TRIES, groups) * timeout + variant.timers.pod_start
+        with_lives = {row.cluster for row in rows if isinstance(row, load.Life)}
+        self._tenants: dict[str, Tenant] = {}
+        for blueprint in world.blueprints:
+            if blueprint.kind != "RayJob":
+                tenant = world.add_tenant(blueprint, transient=blueprint.key in with_lives)
+                self._tenants[blueprint.cluster.uid] = tenant
+                if blueprint.key not in with_lives:
+                    tenant.wake()
+                    world.settle()
+
+    def play(self, progress: Callable[[float, float], None], until: float) -> float:
+        """Returns the end of the history."""
+        world, agenda = self._world, self._world.agenda
+        for index, row in self._rows:
+            agenda.add(row.at, Phase.ARRIVALS, partial(self._arrive, index, row))
+        for done in range(0, len(self._rows), max(1, len(self._rows) // _REPORTS)):
+            world.run_until(self._rows[done][1].at)
+            progress(agenda.now, done / len(self._rows))
+        world.run_until(self._rows[-1][1].at if self._rows else 0)
+        end = self._finish_work()
+        if not (world.busy or world.others):
+            end = self._let_workers_leave()
+        world.run_until(until)
+        while (due_at := min(self._idle_deadlines(), default=math.inf)) < math.inf:
+            world.run_until(max(due_at, agenda.now) + agenda.interval)
+        progress(max(end, until), 1)
+        return max(end, until)
+
+    def _arrive(self, index: int, row: load.Row) -> None:
+        world = self._world
+        if isinstance(row, load.Demand):
+            self._tenant(row).bring(index, row.items, row.duration)
+        elif isinstance(row, load.Job):
+            blueprint = world.blueprint(row.manifest, job=True)
+            world.add_tenant(blueprint, transient=True, suffix=f"-{index}").run_job(index, row)
+        elif isinstance(row, load.Life):
+            self._tenant(row).live(row.duration)
+        elif isinstance(row, load.OtherWork) and row.pods.count:
+            world.add_other(index, row.name, row.pods, row.duration)
+        elif isinstance(row, load.QuotaChange):
+            settings = tuple(each for each in row.settings if each[0] not in self._fixed)
+            world.change_limits(load.SetQuota(settings=settings))
+
+    def _tenant(self, row: load.Demand | load.Life) -> Tenant:
+        return self._tenants[self._world.blueprint(row.cluster, job=False).cluster.uid]
+
+    def _finish_work(self) -> float:
+        """Returns when work last ran. It gives up once nothing has run for long, and nothing will end."""
+        world, agenda, runs = self._world, self._world.agenda, self._world.books.runs
+        last_row = agenda.now
+        while world.busy or world.others:
+            seen = len(runs)
+            was_going_on = self._will_go_on()
+            world.run_until(agenda.now + self._patience, while_busy=True)
+            got_on = any(run.end > run.start or not run.interrupted for run in runs[seen:])
+            if not (got_on or was_going_on or self._will_go_on()):
+                return max(last_row, runs[-1].end if runs else 0)
+        return agenda.now
+
+    def _will_go_on(self) -> bool:
+        world = self._world
+        return any(each.will_go_on() for each in world.tenants.values()) or any(
+            each.will_end() for each in world.others.values()
+        )
+
+    def _let_workers_leave(self) -> float:
+        """Returns when the last has gone."""
+        world, agenda = self._world, self._world.agenda
+        end, limit = agenda.now, agenda.now + self._patience
+        while agenda.next_at < math.inf and (waits := [*self._surplus_waits()]):
+            if agenda.next_at > limit + max(waits):
+                break
+            end = agenda.next_at
+            world.run_until(end)
+        return end
+
+    def _surplus_waits(self) -> Iterator[float]:
+        """The idle timeout of each group that has more running or starting workers than it keeps."""
+        for tenant in self._tenants.values():
+            for node_type, replicas in (
+                tenant.cluster.replicas.items() if tenant.cluster.blueprint.autoscales else ()
+            ):
+                started = sum(replica[0].state >= State.STARTING for replica in replicas)
+                if started > node_type.pool.min_replicas:
+                    yield node_type.pool.idle_timeout
+
+    def _idle_deadlines(self) -> Iterator[float]:
+        """A cluster whose work has only just ended has not begun to count yet."""
+        now = self._world.agenda.now
+        for tenant in self._tenants.values():
+            cluster, idling = tenant.cluster, tenant.autoscaler.idling
+            if idling and cluster.runs_ray and not tenant.is_busy:
+                yield idling.due_at if cluster.status else now
