@@ -20,7 +20,7 @@ As = Annotated[
 AsGroup = Annotated[
     list[str] | None,
     typer.Option(
-        "--as-group", envvar="SCALEGATE_AS_GROUP", metavar="GROUP", help="With --as: a group. Repeatable."
+        "--as-group", envvar="SCALEGATE_AS_GROUP", metavar="GROUP", help="Act as this group too. Repeatable."
     ),
 ]
 Namespace = Annotated[

@@ -10,9 +10,7 @@ from scalegate.cli.options import As, AsGroup, Context, Kubeconfig
 if TYPE_CHECKING:
     from scalegate.kube.crd_patches import Patch
 
-command = typer.Typer(
-    help="Add optional fields to KubeRay's RayCluster CRD, or take them off.", no_args_is_help=True
-)
+command = typer.Typer(help="Add optional fields to KubeRay's CRD, or remove them.", no_args_is_help=True)
 
 
 class PatchName(StrEnum):

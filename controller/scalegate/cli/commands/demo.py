@@ -16,7 +16,10 @@ def command(
         typer.Option(metavar="DIRECTORY", help="Play in a running sandbox: the folder of its kubeconfig."),
     ] = None,
 ) -> None:
-    """Show fallback, moving back and idle termination live, on a local cluster. Needs scalegate[demo]."""
+    """Show scalegate at work, on a local cluster.
+
+    It shows fallback, moving back and idle termination on real Ray, and needs the extra scalegate[demo].
+    """
     interrupt_on_signals()
     try:
         from scalegate.demo.show import show

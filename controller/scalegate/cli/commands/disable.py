@@ -4,7 +4,10 @@ from scalegate.cli.files import Files, print_manifests
 
 
 def command(files: Files) -> None:
-    """Print manifests as they were before `enable`, for `kubectl apply -f -`."""
+    """Take the extension out of manifests again.
+
+    It prints them as they were before `enable`. Pipe the result to `kubectl apply -f -`.
+    """
     from scalegate.manifests.enabling.documents import disable_documents
     from scalegate.manifests.reading import read_documents
 

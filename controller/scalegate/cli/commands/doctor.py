@@ -27,7 +27,10 @@ def command(
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Check a live cluster, or manifests with -f, and say how to mend what is wrong. Errors exit with 1."""
+    """Find mistakes in a set-up, and say how to mend them.
+
+    It checks a live cluster, or with -f only manifests. It exits with 1 if it finds an error.
+    """
     from scalegate.explain.doctor.examination import blind_spots, examine
     from scalegate.explain.inputs.subjects import subjects_in
     from scalegate.policy.problems import Level

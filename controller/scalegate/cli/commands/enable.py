@@ -57,7 +57,10 @@ def command(
         typer.Option(help="With last, borrow quota only when no group has room of its own. Default: allow."),
     ] = None,
 ) -> None:
-    """Print manifests with the autoscaler extension turned on, for `kubectl apply -f -`."""
+    """Add the autoscaler extension to manifests.
+
+    It prints them, and changes no file. Pipe the result to `kubectl apply -f -`.
+    """
     from scalegate.manifests.enabling.documents import enable_documents
     from scalegate.manifests.reading import read_documents
 

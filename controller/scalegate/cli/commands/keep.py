@@ -22,11 +22,18 @@ def command(
     name: Annotated[str, typer.Argument(help="The RayCluster.")],
     span: Annotated[
         float | None,
-        typer.Option("--for", parser=duration, metavar="DURATION", help="From now, like 4h or 3d."),
+        typer.Option(
+            "--for", parser=duration, metavar="DURATION", help="How long to keep it, like 4h or 3d."
+        ),
     ] = None,
     until: Annotated[
         float | None,
-        typer.Option("--until", parser=_moment, metavar="TIME", help="RFC 3339. Without a zone, local time."),
+        typer.Option(
+            "--until",
+            parser=_moment,
+            metavar="TIME",
+            help="Until when, like '2026-01-05 18:00'. Without a zone it is local time.",
+        ),
     ] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop keeping it.")] = False,
     namespace: Namespace = None,

@@ -11,14 +11,20 @@ def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Annotated[
-        list[str] | None, typer.Option("--namespace", "-n", help="Only this one. Repeatable. Default: all.")
+        list[str] | None,
+        typer.Option("--namespace", "-n", help="Only this namespace. Repeatable. Default: all."),
     ] = None,
-    selector: Annotated[str | None, typer.Option("--selector", "-l", help="Only these RayClusters.")] = None,
+    selector: Annotated[
+        str | None, typer.Option("--selector", "-l", help="Only RayClusters with these labels.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the clusters, and change none.")] = False,
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Take the controller's gates and records off every RayCluster. Stop it first, or it puts them back."""
+    """Remove the controller's gates from every RayCluster.
+
+    Stop the controller first, or it will put them back.
+    """
     from scalegate.kube.client import Client
     from scalegate.operator.release import release
 

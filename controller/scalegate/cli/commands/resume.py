@@ -15,7 +15,7 @@ def command(
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Bring back a cluster that was suspended for being idle, with a fresh timer."""
+    """Bring back a cluster that was suspended for being idle."""
     from scalegate.kube.client import Client
     from scalegate.operator.waking import resume
 

@@ -110,38 +110,45 @@ def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Annotated[
-        list[str] | None, _flag("namespace", "Watch only this one. Repeatable.", "-n")
+        list[str] | None, _flag("namespace", "Watch only this namespace. Repeatable.", "-n")
     ] = None,
     selector: Annotated[
         str | None, _flag("selector", "Act only on RayClusters with these labels.", "-l")
     ] = None,
-    dry_run: Annotated[bool, _flag("dry-run", "Decide, log and count, but write nothing.")] = False,
+    dry_run: Annotated[bool, _flag("dry-run", "Only log and count what it would do.")] = False,
     kueue_config: Annotated[
         Path | None, _flag("kueue-config", "Kueue's Configuration, or its ConfigMap.", metavar="FILE")
     ] = None,
     health: Annotated[
-        str, _flag("health-probe-bind-address", "For /healthz and /readyz; 0 for none.")
+        str, _flag("health-probe-bind-address", "Where to serve /healthz and /readyz, or 0.")
     ] = ":8081",
-    metrics: Annotated[str, _flag("metrics-bind-address", "For /metrics; 0 for none.")] = ":8080",
+    metrics: Annotated[str, _flag("metrics-bind-address", "Where to serve /metrics, or 0.")] = ":8080",
     leader_elect: Annotated[bool, _flag("leader-elect", "Write only while holding a Lease.")] = False,
     lease_namespace: Annotated[
-        str | None, _flag("leader-elect-namespace", "The Lease's. Default: ours.")
+        str | None, _flag("leader-elect-namespace", "The Lease's namespace. Default: the pod's or context's.")
     ] = None,
     lease_name: Annotated[str, _flag("leader-elect-name", "The Lease's name.")] = "scalegate",
     lease_duration: Annotated[
-        str, _time("leader-elect-lease-duration", "How long a standby waits.", 1)
+        str, _time("leader-elect-lease-duration", "How long a standby waits before it takes over.", 1)
     ] = "15s",
-    idle_grace: Annotated[str, _time("idle-grace", "From the idle mark until the cluster is ended.")] = "30s",
+    idle_grace: Annotated[
+        str, _time("idle-grace", "How long an expired cluster waits until it is ended.")
+    ] = "30s",
     retry_after: Annotated[
-        str, _time("retry-after", "A gate's first retry; doubles up to tenfold.", 1)
+        str, _time("retry-after", "The wait before a gate's first retry. Later waits are longer.", 1)
     ] = "60s",
     disagree_after: Annotated[
-        str, _time("disagree-after", "How long Kueue may refuse what fits.", 1)
+        str,
+        _time("disagree-after", "How long Kueue may refuse what seems to fit, before a gate is raised.", 1),
     ] = "15s",
-    verdict_grace: Annotated[str, _time("verdict-grace", "How long to wait for Kueue's verdict.")] = "2s",
-    audit_interval: Annotated[str, _time("audit-interval", "Between checks for missed deletions.", 1)] = "5m",
+    verdict_grace: Annotated[
+        str, _time("verdict-grace", "How long to wait for Kueue to answer a Workload.")
+    ] = "2s",
+    audit_interval: Annotated[
+        str, _time("audit-interval", "How often to check for missed deletions.", 1)
+    ] = "5m",
     qps: Annotated[float, _flag("kube-api-qps", "The most writes to clusters a second.", min=1)] = 100,
-    log_level: Annotated[LogLevel, _flag("log-level", "The least that is logged.")] = LogLevel.INFO,
+    log_level: Annotated[LogLevel, _flag("log-level", "The lowest level that is logged.")] = LogLevel.INFO,
     log_format: Annotated[LogFormat, _flag("log-format", "The form of a log line.")] = LogFormat.JSON,
     as_user: As = None,
     as_groups: AsGroup = None,
@@ -152,13 +159,17 @@ def command(
         str | None, _flag("webhook-name", "Serve the MutatingWebhookConfiguration of this name.")
     ] = None,
     webhook_address: Annotated[
-        str | None, _flag("webhook-bind-address", "Default: the URL's port, or :9443.")
+        str | None,
+        _flag("webhook-bind-address", "Where the webhook listens. Default: the URL's port, or :9443."),
     ] = None,
     webhook_cert_dir: Annotated[
         Path | None, _flag("webhook-cert-dir", "Serve tls.crt and tls.key from here.", metavar="DIR")
     ] = None,
     webhook_cert_lifetime: Annotated[
-        str, _flag("webhook-cert-lifetime", "Of the certificates that it makes.", metavar="DURATION")
+        str,
+        _flag(
+            "webhook-cert-lifetime", "How long the webhook's own certificates are valid.", metavar="DURATION"
+        ),
     ] = "90d",
     causes: Annotated[
         str | None,
@@ -170,9 +181,12 @@ def command(
         ),
     ] = None,
     unschedulable_after: Annotated[
-        str, _time("unschedulable-after", "How long admitted pods may have no node.", 1)
+        str,
+        _time("unschedulable-after", "How long admitted pods may have no node, before a gate is raised.", 1),
     ] = "2m",
-    node_wait: Annotated[str, _time("node-wait", "The same, while a node is said to be coming.", 1)] = "15m",
+    node_wait: Annotated[
+        str, _time("node-wait", "How long to wait for a node that is said to be coming.", 1)
+    ] = "15m",
     admission_check_after: Annotated[
         str, _time("admission-check-after", "How long an admission check may be pending.", 1)
     ] = "10m",
@@ -180,7 +194,7 @@ def command(
         str, _time("idle-warning", "How long before expiry the Event IdleSoon comes.")
     ] = "10m",
     steady_room: Annotated[
-        str, _time("steady-room", "How long unused quota must last to count as room.")
+        str, _time("steady-room", "How long quota must be free before workers move back into it.")
     ] = "15s",
     idle_actions: Annotated[
         bool,
@@ -191,7 +205,10 @@ def command(
         ),
     ] = True,
 ) -> None:
-    """Run the controller: gate refused worker groups, and end idle clusters that opted in."""
+    """Run the controller.
+
+    It gates the worker groups that cannot grow, and ends idle clusters that have a threshold.
+    """
     from scalegate.experiment.label import outside_experiments
     from scalegate.manifests.kueue_config import read_kueue_config
     from scalegate.operator.app import run

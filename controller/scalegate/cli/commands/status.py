@@ -35,7 +35,7 @@ def command(
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Show each worker group's replicas and gate, and each cluster's idle state."""
+    """Show the clusters' replicas, gates and idle timers."""
     from scalegate.explain.inputs.subjects import pick, subjects_in
     from scalegate.explain.status.report import statuses
 

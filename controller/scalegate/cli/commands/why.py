@@ -24,7 +24,10 @@ def command(
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Explain why a cluster is not growing, why it is still alive, or why it was ended."""
+    """Explain what holds a cluster back, or keeps it alive.
+
+    For a cluster that was ended for being idle, it says when and why.
+    """
     from scalegate.explain.inputs.subjects import NoSuchCluster, pick, subjects_in
     from scalegate.explain.why.explainer import Explainer
 
