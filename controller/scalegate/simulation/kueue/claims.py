@@ -58,6 +58,16 @@ def terms_of(view: View, queue: ClusterQueue, namespace: str, shape: PodShape, a
     return Terms(covered, tuple(parts), next(uncovered, ""))
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Record(Workload):
+    """Each search for victims asks every Workload of the cohort for its usage, and here the sum is known."""
+
+    total: Usage
+
+    def usage(self) -> Usage:
+        return self.total
+
+
 @dataclass(slots=True, eq=False)
 class Claim:
     job: Job
@@ -94,7 +104,8 @@ class Claim:
 
     def record(self) -> Workload:
         job, holds = self.job, self.reserved_at is not None
-        return Workload(
+        return _Record(
+            total=self.usage if holds else {},
             uid=self.uid,
             namespace=job.namespace,
             name=self.uid,
