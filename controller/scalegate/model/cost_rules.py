@@ -37,7 +37,13 @@ class Transformation:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class _FairSharing:
+    enable: bool = True  # only v1beta1 has the switch; in v1beta2 the section alone turns it on
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class KueueConfig:
     excluded_prefixes: Annotated[tuple[str, ...], at("resources.excludeResourcePrefixes")] = ()
     transformations: Annotated[tuple[Transformation, ...], at("resources.transformations")] = ()
     quota_check: Annotated[str, at("resources.quotaCheckStrategy")] = "BlockUndeclared"
+    fair_sharing: Annotated[_FairSharing | None, at("fairSharing")] = None

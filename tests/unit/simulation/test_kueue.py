@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.parsing import parse
 from scalegate.model.pods import PodShape
 from scalegate.model.workloads import PodSet
@@ -230,3 +231,8 @@ LEFT_OUT = {
 def test_what_is_not_modelled_gets_a_note(feature, manifest):
     (note,) = unmodelled([*line("main", OWN | TO_BORROW), manifest])
     assert f"leaves out {feature} ({manifest['kind']} {manifest['metadata']['name']})" in note
+
+
+@pytest.mark.parametrize(("section", "notes"), [(None, 0), ({}, 1), ({"enable": False}, 0)])
+def test_fair_sharing_needs_no_weights_so_kueues_configuration_is_read_too(section, notes):
+    assert len(unmodelled([], parse(KueueConfig, {"fairSharing": section}))) == notes

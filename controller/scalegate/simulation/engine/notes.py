@@ -27,7 +27,7 @@ def notes_on(manifests: Snapshot, world: World) -> list[str]:
                 blueprint.cluster.uid
             )
     notes = [f"{listed(titles)}: {sentence}." for sentence, titles in users.items()]
-    notes += unmodelled(entry.obj for entry in manifests.of(*_KUEUES, *CLUSTER_SPEC))
+    notes += unmodelled((entry.obj for entry in manifests.of(*_KUEUES, *CLUSTER_SPEC)), manifests.config)
     if times := world.platform.kueue.over_admissions:
         notes.append(
             f"Kueue admitted more than a cohort had {times} time(s), as Kueue 0.19.2 does when "

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from scalegate.contract.fields import Json, dig
+from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.parsing import KUEUE
 from scalegate.model.wording import listed
 
@@ -38,9 +39,11 @@ _BY_KEY = {
 }
 
 
-def unmodelled(objects: Iterable[Json]) -> list[str]:
+def unmodelled(objects: Iterable[Json], config: KueueConfig | None = None) -> list[str]:
     """One sentence for each feature, with the objects that use it."""
     users: dict[_Feature, dict[str, None]] = {}
+    if config and config.fair_sharing and config.fair_sharing.enable:
+        users[_FAIR_SHARING] = {"Kueue's configuration": None}
     for obj in objects:
         parts = [obj.get("spec"), dig(obj, "metadata", "labels"), dig(obj, "metadata", "annotations")]
         for feature in _features(parts):
