@@ -13,6 +13,8 @@ import pytest
 
 from scalegate.experiment.result import Result
 from scalegate.manifests.reading import manifests_in, parse_documents
+from scalegate.simulation.scenarios import read_simulation
+from tests.support.simulated import differences
 
 ROOT = Path(__file__).parents[2]
 NAMES = sorted(each.parent.name for each in ROOT.glob("examples/*/scenario.yaml"))
@@ -129,3 +131,9 @@ def test_plan_agrees_with_the_experiment(played, name):
             cluster: {group: each.running for group, each in state.groups.items()}
             for cluster, state in ended.items()
         }
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_simulation_ends_every_step_as_the_experiment_does(played, name):
+    staged = read_simulation(str(ROOT / "examples" / name / "scenario.yaml"))
+    assert differences(staged, played(name)[1]) == []

@@ -46,7 +46,10 @@ class Scene:
         self.clusters = [each.name for each in self._clusters]
         # The first cluster outgrows its queue, and the second then wants its share.
         a, b = self._clusters
-        self.steps = [self._grow(a, self._nominal[first] + self._random.randint(1, 4)), self._grow(b)]
+        self.steps = [
+            self._grow(a, self._nominal[first] + self._random.randint(2, 5)),
+            self._grow(b, self._nominal[second] + self._random.choice([0, 0, 0, 1, 2])),
+        ]
         self.steps += [self._any_change() for _ in range(STEPS - 2)]
 
     def _odds(self, share):
@@ -61,7 +64,7 @@ class Scene:
             own = builders.resource_group({"reserved": {"cpu": pick([0, 1, 2]), "memory": 0}})
             spec = {"parentName": self.name, "resourceGroups": [own]}
             self.objects.append(builders.manifest(kinds.COHORT, cohorts[0], spec))
-        for number in range(3 if cohorts[0] != self.name else pick([2, 2, 3])):
+        for number in range(3 if cohorts[0] != self.name else pick([2, 2, 2, 3])):
             name, nominal = f"{self.name}-q{number}", self._random.randint(2, 4)
             self._nominal[name] = nominal
             quotas = dict(zip(_POOLS, (8, nominal, pick([0, 2, 4, 4])), strict=True))
@@ -135,7 +138,7 @@ class Scene:
         pick = self._random.choice
         pods, cpus = pick([(1, 1), (1, 2), (1, 3), (2, 1), (2, 2)])
         self._neighbours.append(f"{self.name}-n{self._random.getrandbits(24):x}")
-        where = {"queue": pick(list(self._nominal)), "flavor": "reserved", "priority": pick([2, 7, 12])}
+        where = {"queue": pick(list(self._nominal)), "flavor": "reserved", "priority": pick([2, 7, 12, 12])}
         return {"neighbour": {"name": self._neighbours[-1], "pods": pods, "requests": {"cpu": cpus}, **where}}
 
     def _neighbour_leaves(self):
@@ -149,13 +152,34 @@ class Scene:
         return {"quota": figure | {"nominalQuota": self._nominal[queue]}}
 
 
+class OverAdmission:
+    """Two slices wait for the 2 CPUs that a neighbour then gives back, and Kueue 0.19.2 admits both."""
+
+    name = "over"
+    clusters = ("over-a", "over-b")
+
+    def __init__(self):
+        self.objects = []
+        for name in self.clusters:
+            group = builders.resource_group({HEAD_POOL: 8, "reserved": 3})
+            workers = [Group("reserved", replicas=2, min=2)]
+            self.objects += [
+                builders.cluster_queue(name, group, cohortName=self.name),
+                builders.manifest(kinds.LOCAL_QUEUE, name, {"clusterQueue": name}),
+                builders.ray_object(kinds.RAY_CLUSTER, name, workers, "ray:2.61.0", queue=name),
+            ]
+        neighbour = {"name": self.name, "queue": "over-a", "flavor": "reserved", "requests": {"cpu": 2}}
+        growth = [{"cluster": name, "count": 4} for name in self.clusters]
+        self.steps = [{"neighbour": neighbour}, {"demand": growth}, {"neighbour": neighbour | {"pods": 0}}]
+
+
 def side_by_side(scenes, steps=STEPS):
     """The scenario and the manifests that play these scenes at once."""
-    together = [{} for _ in range(steps)]
+    together = [{} for _ in range(min(steps, max(len(scene.steps) for scene in scenes)))]
     for scene in scenes:
-        for step, change in zip(together, scene.steps[:steps], strict=True):
+        for step, change in zip(together, scene.steps, strict=False):
             for kind, entry in change.items():
-                step.setdefault(kind, []).append(entry)
+                step.setdefault(kind, []).extend(entry if isinstance(entry, list) else [entry])
     classes = [
         {"apiVersion": kinds.FLAVOR.api_version, "kind": "WorkloadPriorityClass", "metadata": {"name": name}}
         | {"value": value}

@@ -151,7 +151,7 @@ Change = SetQuota | SetNodes | SetResourceQuota | SetNeighbour | SetDriver | Set
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
-    """It makes its changes, runs until nothing more happens soon, and then for `hold` seconds more."""
+    """It makes its changes, and runs until nothing more happens soon, but for at least `hold` seconds."""
 
     name: str
     changes: tuple[Change, ...] = ()

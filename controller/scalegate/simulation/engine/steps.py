@@ -42,8 +42,8 @@ class StepPlayer:
                 world.settle()
             world.settle()
             self._run_until_settled()
-            if step.hold:
-                world.run_until(agenda.now + step.hold)
+            if agenda.now < start + step.hold:
+                world.run_until(start + step.hold)
                 self._run_until_settled()
             states = {"/".join(key): tenant.state() for key, tenant in self._tenants.items()}
             ends.append(StepEnd(name=step.name, start=start, end=agenda.now, clusters=states))
@@ -88,6 +88,11 @@ class StepPlayer:
                 for host in cluster.coming
                 if host.state is State.STARTING and host.since > world.agenda.now
             )
+            if cluster.blueprint.extended:  # a gate's retry may come first, and hide this from `next_alarm`
+                for host in cluster.coming:
+                    at = host.created + world.timers.unschedulable_after
+                    if host.state is State.NO_NODE and at > world.agenda.now:
+                        yield at
             if cluster.runs_ray and cluster.blueprint.autoscales:
                 impatient = world.platform.variant.allocate_timeout is not None and bool(cluster.work.waiting)
                 yield autoscaler.next_deadline(with_timeouts=impatient)
