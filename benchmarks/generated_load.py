@@ -68,10 +68,10 @@ def _rate(hour: int, peak_hour: int) -> float:
 
 
 EXAMPLE = (
-    Source("train", 1, (4, 4, 8), 2.5 * HOUR, kind=Kind.PACK, peak_hour=16),
-    Source("embed", 7, (2, 4, 4, 8), 1.5 * HOUR, peak_hour=11),
+    Source("train", 1, (4, 4, 8), 5 * HOUR, kind=Kind.PACK, peak_hour=16),
+    Source("embed", 7, (4, 4, 8), 3 * HOUR, peak_hour=11),
     Source("notebook", 1.5, (1, 1, 2), HOUR, kind=Kind.ACTOR),
 )
 
 if __name__ == "__main__":
-    print(format_trace(generate(EXAMPLE, 700)), end="")
+    print(format_trace(generate(EXAMPLE, 500)), end="")

@@ -1,6 +1,6 @@
 """The supported Python API. Every other module is private, and may change in any release.
 
-`status`, `why` and `plan` read files, and return what the commands print with `-o json`.
+`status`, `why`, `plan` and `simulate` read files, and return what the commands print with `-o json`.
 """
 
 import os
@@ -22,8 +22,13 @@ from scalegate.explain.why.explainer import Explainer
 from scalegate.manifests.enabling.objects import disable, enable
 from scalegate.manifests.kueue_config import read_kueue_config
 from scalegate.manifests.shipping.bundle import config_map
+from scalegate.model.cost_rules import KueueConfig
+from scalegate.simulation.answer.answering import answer
+from scalegate.simulation.answer.report import check_writable, write_report
+from scalegate.simulation.question.asking import ask
+from scalegate.simulation.question.variants import Changes
 
-__all__ = ["FieldError", "UserError", "config_map", "disable", "enable", "plan", "status", "why"]
+__all__ = ["FieldError", "UserError", "config_map", "disable", "enable", "plan", "simulate", "status", "why"]
 
 _File = str | os.PathLike[str]
 _Files = _File | Iterable[_File]
@@ -67,10 +72,53 @@ def plan(
     return make_plan(snapshot, subjects, target, requests, settings, time.time()).to_json()
 
 
+def simulate(
+    files: _Files = (),
+    *,
+    trace: _File | None = None,
+    scenario: _File | None = None,
+    quotas: Mapping[str, int | str] | None = None,
+    moves: Mapping[str, int | str] | None = None,
+    compare_stock: bool = False,
+    prices: _File | None = None,
+    pod_start: float | None = None,
+    report: _File | None = None,
+    namespace: str | None = None,
+    kueue_config: _File | None = None,
+) -> dict[str, Any]:
+    """`quotas` and `moves` hold what `--set` and `--move` take. `pod_start` is in seconds."""
+    if report:
+        check_writable(Path(report))
+    question = ask(
+        _paths(files),
+        trace=os.fspath(trace) if trace else None,
+        scenario=os.fspath(scenario) if scenario else None,
+        changes=Changes(settings=_texts(quotas), moves=_texts(moves), compare_stock=compare_stock),
+        prices=os.fspath(prices) if prices else None,
+        pod_start=pod_start,
+        namespace=namespace,
+        config=_config(kueue_config),
+    )
+    found = answer(question)
+    if report:
+        write_report(found, Path(report))
+    return found.result.to_json()
+
+
 def _read(files: _Files, namespace: str | None, kueue_config: _File | None) -> Snapshot:
-    paths = [files] if isinstance(files, str | os.PathLike) else files
-    config = read_kueue_config(Path(kueue_config)) if kueue_config else None
-    return from_files([os.fspath(each) for each in paths], namespace, config)
+    return from_files(_paths(files), namespace, _config(kueue_config))
+
+
+def _paths(files: _Files) -> list[str]:
+    return [os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
+
+
+def _config(path: _File | None) -> KueueConfig | None:
+    return read_kueue_config(Path(path)) if path else None
+
+
+def _texts(values: Mapping[str, int | str] | None) -> list[str]:
+    return [f"{key}={value}" for key, value in (values or {}).items()]
 
 
 def _warn_of_bad(snapshot: Snapshot) -> None:

@@ -11,6 +11,8 @@ from scalegate.traces.rows import COLUMNS, REQUIRED_COLUMNS, cell_error
 from scalegate.traces.table import Table
 
 RAY_RESOURCES = (*ACCELERATORS, "CPU", "memory")
+# A column that resembles one of these is more likely the user's own than a misspelling.
+_RARE = ("job", "after", "set", "note")
 
 
 def name_columns(table: Table, resources: Collection[str] | None) -> tuple[dict[str, int], list[str]]:
@@ -27,7 +29,7 @@ def name_columns(table: Table, resources: Collection[str] | None) -> tuple[dict[
         else:
             unknown[index] = written
     _check_required(table, columns)
-    absent, notes = [name for name in known.values() if name not in columns], []
+    absent, notes = [name for name in known.values() if name not in (*columns, *_RARE)], []
     for index, written in unknown.items():
         if not any(cells[index] for _, cells in table.rows):
             continue

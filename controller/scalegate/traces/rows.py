@@ -73,6 +73,14 @@ class Trace:
         return first if first >= FIRST_DATE else None
 
 
+class BadCell(Exception):
+    """A cell that does not fit the manifests. Whoever catches this adds the file and the row."""
+
+    def __init__(self, column: str, problem: str) -> None:
+        super().__init__(problem)
+        self.column = column
+
+
 def cell_error(file: str, row: int, column: str, problem: object) -> UserError:
     """`problem` ends with the mend."""
     return UserError(plain(f"{file}: row {row}, column {column}: {problem}"))

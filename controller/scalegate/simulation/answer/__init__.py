@@ -1,0 +1,1 @@
+"""What `simulate` answers: the measures of each variant, as tables, JSON and a report."""

@@ -1,0 +1,63 @@
+"""Sentences for whatever would make a figure mislead."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from scalegate.contract.times import format_duration
+from scalegate.model.wording import counted, listed
+from scalegate.simulation.answer.resources import leading, short_name
+from scalegate.simulation.answer.result import Gap, VariantResult
+from scalegate.simulation.history import History, NeverRan
+from scalegate.simulation.question.prices import Prices
+
+_MOST_REASONS = 3
+
+
+def never_ran(history: History, numbers: Sequence[int]) -> Iterator[str]:
+    """`numbers` are those of the load's rows in the trace."""
+    if not history.never_ran:
+        return
+    by_reason: dict[str, list[NeverRan]] = defaultdict(list)
+    for left in history.never_ran:
+        by_reason[left.reason].append(left)
+    reasons = []
+    for reason, own in list(by_reason.items())[:_MOST_REASONS]:
+        rows = sorted({numbers[each.row] for each in own if each.row >= 0})
+        where = f", {'rows' if rows[1:] else 'row'} {listed(map(str, rows), 3)}" if rows else ""
+        clusters = listed(sorted({each.cluster for each in own}), 3)
+        reasons.append(f" On {clusters}{where}: {reason.rstrip('.')}.")
+    items = counted(sum(each.count for each in history.never_ran), "item")
+    yield (
+        f"In variant {history.variant}, {items} never ran. Such work counts as waiting until the end, and is "
+        f"missing from the hours and the cost.{''.join(reasons)}"
+    )
+
+
+def missing_prices(prices: Prices, variants: Sequence[VariantResult]) -> Iterator[str]:
+    """A GPU's price usually covers its CPU and memory, so only the scarcest resource must have one."""
+    for flavor in variants[0].resource_hours:
+        used = leading(name for each in variants for name, n in each.resource_hours[flavor].items() if n)
+        own = prices.flavors.get(flavor)
+        for resource in used:
+            if own is None or (own.per_hour and resource not in own.per_hour):
+                yield (
+                    f"The cost leaves out the {short_name(resource)}-hours of flavor {flavor}, which have no "
+                    f"price. Add {resource} under flavors.{flavor}.perHour, with 0 if it is free."
+                )
+
+
+def unobserved(gaps: Sequence[Gap]) -> Iterator[str]:
+    if gaps:
+        seconds = format_duration(sum(each.end - each.start for each in gaps))
+        yield f"The recording has {counted(len(gaps), 'gap')}, of {seconds} in all, so work may be missing."
+
+
+def overrun(histories: Sequence[History], planned: float) -> Iterator[str]:
+    """`planned` is when the work would end if none of it waited."""
+    slowest = max(histories, key=lambda each: each.end)
+    if slowest.end - planned > max(3600, planned / 20):
+        yield (
+            f"Variant {slowest.variant} needs {format_duration(slowest.end - planned)} beyond the end of the "
+            "trace to finish its work. Every variant is measured, and pays for its heads and its reserved "
+            "capacity, until then."
+        )
