@@ -6,6 +6,7 @@ import time
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.inputs.subjects import subjects_in
 from scalegate.explain.plan.planner import make_plan
+from scalegate.explain.plan.question import Question
 from scalegate.policy.decide import decide
 from scalegate.policy.memory import Memory, Timers
 from scalegate.policy.scope import whole_view
@@ -57,11 +58,16 @@ def _decision(made):
     return decide_all
 
 
-def _plan(made, request, want):
+def _snapshot(made):
     snapshot = Snapshot(live=False)
     for each in made:
         namespaced = each["kind"] in ("RayCluster", "LocalQueue")
         snapshot.add(Entry(merged(each, {"metadata": {"namespace": "team" if namespaced else None}})))
+    return snapshot
+
+
+def _plan(made, request, want):
+    snapshot = _snapshot(made)
     subjects = subjects_in(snapshot)
 
     def plan():
@@ -94,6 +100,29 @@ def _plan_of_pods(size):
     return _plan(made, {"reserved": 10 * size}, [5 * size, 5 * size])
 
 
+def _plan_of_fleet(size):
+    """In ten queues half of the clusters borrow. The others wait, preempt them and fall back."""
+    made, pairs = [], size // 2
+    for number in range(10):
+        quotas = {"system": 4 * size, "reserved": 0 if number % 2 else pairs // 5, "spot": 4 * size}
+        quotas = {pool: {"cpu": count, "memory": "1Pi"} for pool, count in quotas.items()}
+        reclaims = {"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}}
+        made += explain.queue(quotas, f"queue-{number}", **reclaims)
+    for number in range(size):
+        reserved = Group("reserved", priority=9, replicas=1 if number % 2 else 2)
+        ray = explain.ray(
+            reserved, Group("spot"), name=f"ray-{number}", queue=f"queue-{number % 10}", enabled=False
+        )
+        made.append(explain.stored(ray, {} if number % 2 else explain.gated(reserved=0)))
+    question = Question(_snapshot(made), None, None, [], [], [])
+
+    def plan():
+        fleet = question.reply().plan
+        assert len(fleet.victims) == pairs // 5 * 5, len(fleet.victims)
+
+    return plan
+
+
 LOWER = {"reclaimWithinCohort": "LowerPriority", "borrowWithinCohort": {"policy": "LowerPriority"}}
 # Each makes the work of a given size, and returns what is to be timed.
 SHAPES = {
@@ -102,6 +131,7 @@ SHAPES = {
     "newer_equal": lambda size: _decision(_one_queue(size)),
     "pods": lambda size: _decision(_pods(size)),
     "plan_clusters": _plan_among_clusters,
+    "plan_fleet": _plan_of_fleet,
     "plan_pods": _plan_of_pods,
 }
 

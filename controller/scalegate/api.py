@@ -14,9 +14,7 @@ from scalegate.contract.fields import FieldError
 from scalegate.errors import UserError
 from scalegate.explain.inputs.snapshot import Snapshot, from_files
 from scalegate.explain.inputs.subjects import pick, subjects_in
-from scalegate.explain.plan.planner import make_plan
-from scalegate.explain.plan.quota_changes import parse_setting
-from scalegate.explain.plan.requests import parse_requests, queues_of, require_readable
+from scalegate.explain.plan.question import Question
 from scalegate.explain.status.report import statuses
 from scalegate.explain.why.explainer import Explainer
 from scalegate.manifests.enabling.objects import disable, enable
@@ -57,19 +55,16 @@ def plan(
     *,
     replicas: Mapping[str, int | str] | None = None,
     quotas: Mapping[str, int | str] | None = None,
+    moves: Mapping[str, int | str] | None = None,
     namespace: str | None = None,
     kueue_config: _File | None = None,
 ) -> dict[str, Any]:
-    """`replicas` and `quotas` hold what `--replicas` and `--set` take, as in {"reserved/cpu": "+8"}."""
+    """`replicas`, `quotas` and `moves` hold what `--replicas`, `--set` and `--move` take."""
     snapshot = _read(files, namespace, kueue_config)
-    subjects, view = subjects_in(snapshot), snapshot.view()
-    target = pick(snapshot, subjects, name, namespace)
-    require_readable(snapshot, view, target)
+    texts = ([f"{key}={value}" for key, value in (each or {}).items()] for each in (replicas, quotas, moves))
+    question = Question(snapshot, name, namespace, *texts)
     _warn_of_bad(snapshot)
-    requests = parse_requests([f"{key}={n}" for key, n in (replicas or {}).items()], subjects, target)
-    ours = queues_of(view, target)
-    settings = [parse_setting(view, ours, f"{key}={amount}") for key, amount in (quotas or {}).items()]
-    return make_plan(snapshot, subjects, target, requests, settings, time.time()).to_json()
+    return question.reply().to_json()
 
 
 def simulate(

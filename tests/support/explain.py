@@ -5,6 +5,8 @@ import json
 from typer.testing import CliRunner
 
 from scalegate.cli.main import build_app
+from scalegate.contract import names
+from scalegate.contract.gates import QUOTA_EXCEEDED, Gate, format_gates
 from scalegate.kube import kinds
 from scalegate.manifests.enabling.objects import enable
 from scalegate.sandbox import builders
@@ -45,6 +47,12 @@ def stored(obj, annotations=None):
     """As it comes back from the API server."""
     metadata = {"uid": obj["metadata"]["name"], "creationTimestamp": "2026-01-01T00:00:00Z"}
     return merged(obj, {"metadata": {**metadata, "annotations": annotations or {}}})
+
+
+def gated(**allowances):
+    """The annotation of a cluster whose groups are gated for quota."""
+    gates = {name: Gate(allow, QUOTA_EXCEEDED, 0, 2**32) for name, allow in allowances.items()}
+    return {names.GATES: format_gates(gates)}
 
 
 def anywhere(name, **options):

@@ -21,6 +21,8 @@ MODULES = {
 }
 NAMES = {"explain.trial:AT_ONCE": "policy.assessment:ONE_LOOK"}
 MEMBERS = {
+    "explain.plan.trial:Trial.notes": "_released.explain_adapters:notes",
+    "explain.plan.trial:Trial.obstacles": "_released.explain_adapters:obstacles",
     "explain.plan.trial:Trial.admit_job": "_released.explain_adapters:admit_job",
     "explain.inputs.subjects:Subject.elastic": "_released.doctor_adapters:elastic",
     "explain.inputs.subjects:Subject.head": "_released.doctor_adapters:head",

@@ -19,6 +19,10 @@ def admit_job(self: Trial, local_queue: Key, pod_set: PodSet, priority: int) -> 
     self.decide()
 
 
+notes = property(lambda self: {note: None for each in self.remarks.values() for note in each.notes})
+obstacles = property(lambda self: {note: None for each in self.remarks.values() for note in each.obstacles})
+
+
 def event_notes(client: Client, cluster: Cluster) -> list[str]:
     """Oldest first."""
     found = (

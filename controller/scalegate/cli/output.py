@@ -79,6 +79,14 @@ def print_text(text: str, indent: int = 0, hang: int = 2) -> None:
     say("\n".join(lines))
 
 
+def print_paragraph(sentences: Iterable[str]) -> None:
+    """After an empty line, each on a line of its own. Nothing if there are none."""
+    for index, each in enumerate(sentences):
+        if not index:
+            say()
+        print_text(each)
+
+
 def print_csv(rows: Iterable[Row]) -> None:
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)

@@ -22,20 +22,24 @@ def returns_of(cluster: Cluster) -> Returns:
     return record.returns if record and current else Returns()
 
 
+def is_fallback(cluster: Cluster, group: Group) -> bool:
+    """Whether the cluster has a group with a higher priority and the same kinds of accelerator."""
+    return any(
+        other.priority > group.priority and _accelerators(other) == _accelerators(group)
+        for other in cluster.groups
+    )
+
+
+def _accelerators(group: Group) -> set[str]:
+    return {name for name, _ in group.offers if name in ACCELERATORS}
+
+
 def on_fallback(cluster: Cluster, allocations: Iterable[Allocation]) -> dict[str, int]:
-    """By group, the running replicas above minReplicas where a higher group has the same accelerators."""
-
-    def accelerators(group: Group) -> set[str]:
-        return {name for name, _ in group.offers if name in ACCELERATORS}
-
+    """By fallback group, the running replicas above minReplicas."""
     return {
         each.group.name: each.running - each.group.min_replicas
         for each in allocations
-        if each.running > each.group.min_replicas
-        and any(
-            other.priority > each.group.priority and accelerators(other) == accelerators(each.group)
-            for other in cluster.groups
-        )
+        if each.running > each.group.min_replicas and is_fallback(cluster, each.group)
     }
 
 

@@ -1,7 +1,9 @@
 """Which Workloads Kueue would preempt to make room for another. Fair sharing is left out."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from scalegate.model.queues import NEVER, ClusterQueue, Slot, Usage
 from scalegate.model.workloads import Workload
@@ -9,6 +11,8 @@ from scalegate.quota.ledger import Ledger, Rank
 
 # Kueue takes victims in this order of their queues.
 _LENT_TO, _OTHER_QUEUE, _SAME_QUEUE = range(3)
+
+Holders = Callable[[str], Iterable[Workload]]  # of a queue, in `victim_order`
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,17 +25,28 @@ class _Candidate:
 
     @property
     def order(self) -> tuple[object, ...]:
-        each = self.workload
-        return not each.eviction, self.tier, each.priority, -(each.reserved_at or each.created), each.uid
+        evicted, *rest = victim_order(self.workload)
+        return evicted, self.tier, *rest
 
 
-def victims(ledger: Ledger, queue: ClusterQueue, rank: Rank, usage: Usage) -> list[Workload] | None:
-    """None when `usage` does not fit even without every Workload in view that may be preempted."""
+def victim_order(each: Workload) -> tuple[bool, int, float, str]:
+    """Within one queue."""
+    return not each.eviction, each.priority, -(each.reserved_at or each.created), each.uid
+
+
+def victims(
+    ledger: Ledger, queue: ClusterQueue, rank: Rank, usage: Usage, holders: Holders | None = None
+) -> list[Workload] | None:
+    """None when `usage` does not fit even without every Workload in view that may be preempted.
+
+    A caller with many preemptors passes `holders`, so that no queue is sorted again for each.
+    """
     short = [slot for slot, amount in usage.items() if amount > ledger.available(queue, slot)]
     if not short:
         return []
-    candidates = sorted(_candidates(ledger, queue, rank, usage, short), key=lambda each: each.order)
-    tiers = {each.tier for each in candidates}
+    holders = holders or cache(lambda name: sorted(ledger.view.holders(name), key=victim_order))
+    firsts = (next(each, None) for each in _candidates(ledger, queue, rank, usage, short, holders))
+    tiers = {each.tier for each in firsts if each}
     only_reclaims = queue.policies.preempt_to_borrow == NEVER
     under_nominal = all(ledger.used(queue, slot) < queue.quotas[slot].nominal for slot in short)
     if tiers <= {_SAME_QUEUE} or (only_reclaims and not under_nominal):
@@ -39,15 +54,26 @@ def victims(ledger: Ledger, queue: ClusterQueue, rank: Rank, usage: Usage) -> li
     else:
         attempts = [False, True] if only_reclaims and _LENT_TO not in tiers else [True, False]
     for may_borrow in attempts:
+        by_queue = _candidates(ledger, queue, rank, usage, short, holders)
+        candidates = heapq.merge(*by_queue, key=lambda each: each.order)
         if found := _fewest(ledger, queue, usage, short, candidates, may_borrow):
             return found
     return None
 
 
 def _candidates(
-    ledger: Ledger, queue: ClusterQueue, rank: Rank, usage: Usage, short: list[Slot]
-) -> Iterator[_Candidate]:
+    ledger: Ledger, queue: ClusterQueue, rank: Rank, usage: Usage, short: list[Slot], holders: Holders
+) -> Iterator[Iterator[_Candidate]]:
+    """Queue by queue. Few are needed, so each is looked at only when its turn comes."""
     view, policies = ledger.view, queue.policies
+
+    def among(other: ClusterQueue, tier: int, levels: int, policy: str) -> Iterator[_Candidate]:
+        for holder in holders(other.name):
+            if _permits(policy, rank, holder) and any(slot in short for slot in holder.usage()):
+                low = holder.priority < rank.priority and holder.priority <= policies.highest_victim
+                even_to_borrow = tier != _OTHER_QUEUE or (policies.preempt_to_borrow != NEVER and low)
+                yield _Candidate(holder, other, tier, levels, even_to_borrow)
+
     own_levels = {cohort.name: level for level, cohort in enumerate(view.ancestors(queue) or (), 1)}
     fits_at = max(ledger.borrowing_level(queue, slot, amount) for slot, amount in usage.items())
     for other in view.relatives(queue):
@@ -56,13 +82,8 @@ def _candidates(
             above = enumerate(view.ancestors(other) or (), 1)
             levels, shared = next((level, each) for level, each in above if each.name in own_levels)
             tier, policy = _LENT_TO if fits_at < own_levels[shared.name] else _OTHER_QUEUE, policies.reclaim
-        if policy == NEVER or not _borrows(ledger, other, short, levels):
-            continue
-        for holder in view.holders(other.name):
-            if _permits(policy, rank, holder) and any(slot in short for slot in holder.usage()):
-                low = holder.priority < rank.priority and holder.priority <= policies.highest_victim
-                even_to_borrow = tier != _OTHER_QUEUE or (policies.preempt_to_borrow != NEVER and low)
-                yield _Candidate(holder, other, tier, levels, even_to_borrow)
+        if policy != NEVER and _borrows(ledger, other, short, levels):
+            yield among(other, tier, levels, policy)
 
 
 def _permits(policy: str, rank: Rank, holder: Workload) -> bool:
@@ -84,7 +105,7 @@ def _fewest(
     queue: ClusterQueue,
     usage: Usage,
     short: list[Slot],
-    candidates: list[_Candidate],
+    candidates: Iterable[_Candidate],
     may_borrow: bool,
 ) -> list[Workload]:
     """Takes candidates away until there is room, and then spares each that turns out not to be needed."""

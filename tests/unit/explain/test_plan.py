@@ -249,7 +249,6 @@ def test_a_mistake_in_the_arguments(args, message):
 
 BAD_JOB = ray(Group("spot", size="one"), kind=kinds.RAY_JOB, name="bad")
 BAD_INPUTS = {
-    "several": ([*queue(), ray(), ray(name="b")], "name one of raycluster/ray, raycluster/b"),
     "none": (queue(), "no RayCluster, RayJob or RayService in the input"),
     "no queues": ([ray()], "LocalQueue main does not exist.*with -f"),
     "no flavor": ([*queue(), ray(Group("tpu"))], "no flavor of ClusterQueue main accepts group tpu"),

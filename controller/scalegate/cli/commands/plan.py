@@ -1,43 +1,36 @@
 """`scalegate plan`."""
 
-import time
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scalegate.cli import output as out
+from scalegate.cli import plan_tables
 from scalegate.cli.files import FILES
 from scalegate.cli.options import AllNamespaces, As, AsGroup, Context, Kubeconfig, Namespace
-from scalegate.cli.sources import KueueConfigFile, Name, Source, kueue_config_in, warn_of
+from scalegate.cli.plan_tables import Format
+from scalegate.cli.sources import KueueConfigFile, Source, kueue_config_in, warn_of
 from scalegate.errors import UserError
 from scalegate.explain.wording import listed
 
 if TYPE_CHECKING:
     from scalegate.explain.inputs.snapshot import Snapshot
-    from scalegate.explain.plan.outcome import GroupPlan, Plan
-
-Points = list[tuple[str, "Plan"]]
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    WIDE = "wide"
-    JSON = "json"
-    YAML = "yaml"
-    CSV = "csv"
+    from scalegate.explain.plan.question import Reply, Sweep
 
 
 def command(
-    name: Name = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="NAME", help="A RayCluster, RayJob or RayService. Leave it out to plan all."),
+    ] = None,
     files: Annotated[list[str] | None, FILES] = None,
     replicas: Annotated[
         list[str] | None,
         typer.Option(
             metavar="GROUP=N",
-            help="The replicas that Ray wants in all, or with +N so many more. CLUSTER/GROUP=N grows a "
-            "neighbour first. Repeatable.",
+            help="The replicas that Ray wants in all, or with +N so many more. CLUSTER/GROUP=N is for a "
+            "neighbour that grows first, and for a plan of all. Repeatable.",
         ),
     ] = None,
     changes: Annotated[
@@ -52,7 +45,10 @@ def command(
     ] = None,
     sweep: Annotated[
         list[str] | None,
-        typer.Option(metavar="QUOTA=RANGE", help="Plan for each value of a quota: 0..8, 0..64:8 or 2,4,16."),
+        typer.Option(
+            metavar="QUOTA=RANGE",
+            help="Plan for each value of a quota: 0..8, 0..64:8 or 2,4,16. Or of a move: FROM:TO=0..8.",
+        ),
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Draw the sweep.")] = None,
     output: Annotated[Format, typer.Option("--output", "-o", help="The form of the answer.")] = Format.TABLE,
@@ -63,49 +59,42 @@ def command(
     context: Context = None,
     as_user: As = None,
     as_groups: AsGroup = None,
+    move: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FROM:TO=N",
+            help="Move N GPUs from one ClusterQueue to another first, with their CPU and memory. Write "
+            "FROM:TO/FLAVOR=N if there are several kinds. A range such as 0..8 sweeps it. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
     """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
-    from scalegate.explain.inputs.subjects import pick, subjects_in
-    from scalegate.explain.plan.planner import make_plan
-    from scalegate.explain.plan.quota_changes import parse_setting, parse_sweep
-    from scalegate.explain.plan.requests import parse_requests, queues_of, require_readable
+    from scalegate.explain.plan.moves import is_swept
+    from scalegate.explain.plan.question import Question
 
-    _check_sweep(sweep or [], plot)
+    moves = [text for text in move or () if not is_swept(text)]
+    swept = [(text, "--sweep") for text in sweep or ()]
+    swept += [(text, "--move") for text in move or () if is_swept(text)]
+    _check_sweep(len(swept), plot)
     source = Source(files, namespace, all_namespaces, kubeconfig, context, as_user, as_groups, name)
     snapshot = source.read(neighbours=True, config=kueue_config_in(kueue_config))
     _check_rights(snapshot)
-    subjects, view = subjects_in(snapshot), snapshot.view()
-    target = pick(snapshot, subjects, name, source.namespace)
-    require_readable(snapshot, view, target)
+    question = Question(snapshot, name, source.namespace, replicas or [], changes or [], moves)
     warn_of(snapshot.bad)
     for entry, doubt in snapshot.doubtful:
         out.tell(f"warning: {entry}: {doubt}")
-    for problem in target.cluster.problems:
-        out.tell(f"warning: {target.entry}: {problem}")
-
-    ours, now = queues_of(view, target), time.time()
-    requests = parse_requests(replicas or [], subjects, target)
-    settings = [parse_setting(view, ours, text) for text in changes or ()]
-    if not sweep:
-        _print_plan(make_plan(snapshot, subjects, target, requests, settings, now), output)
-        return
-    steps = parse_sweep(view, ours, sweep[0])
-    points = [
-        (
-            figure.text(n),
-            make_plan(snapshot, subjects, target, requests, [*settings, (figure, n)], now),
-        )
-        for figure, n in steps
-    ]
-    if plot:
-        _write_plot(plot, str(steps[0][0]), points)
-    _print_sweep(str(steps[0][0]), points, output)
+    for warning in question.warnings():
+        out.tell(f"warning: {warning}")
+    if swept:
+        _print_sweep(question.sweep(*swept[0]), output, plot)
+    else:
+        _print_reply(question.reply(), output, moved=bool(moves))
 
 
-def _check_sweep(sweep: list[str], plot: Path | None) -> None:
-    if len(sweep) > 1:
-        raise UserError("--sweep takes one quota; fix the others with --set")
-    if plot and not sweep:
+def _check_sweep(sweeps: int, plot: Path | None) -> None:
+    if sweeps > 1:
+        raise UserError("--sweep takes one quota or move; fix the others with --set or --move")
+    if plot and not sweeps:
         raise UserError("--plot draws a sweep; add one, as in --sweep reserved/cpu=0..8")
     if plot and plot.suffix.lower() != ".svg":
         raise UserError(f"--plot writes SVG; name the file {plot.stem}.svg")
@@ -122,65 +111,50 @@ def _check_rights(snapshot: "Snapshot") -> None:
         out.tell("warning: you may not list other namespaces' Workloads, so those that wait are not counted")
 
 
-def _print_plan(plan: "Plan", output: Format) -> None:
-    if out.print_data(output, plan.to_json()):
+def _print_reply(reply: "Reply", output: Format, moved: bool) -> None:
+    from scalegate.cli.fleet_tables import print_fleet
+    from scalegate.explain.plan.outcome import Plan
+
+    if out.print_data(output, reply.to_json()):
         return
-    header = ["GROUP", "PRIORITY", "RUNNING", "WANTED", "ADMITTED", "GATED", "AFTER FALLBACK"]
-    header += ["WAITING", "CLUSTERQUEUE", "FLAVORS"]
-    rows = [
-        (
-            *(each.group.name, each.group.priority, each.running, each.wanted, each.admitted),
-            *("yes" if each.gated else "no", each.final, each.waiting, each.queue, ",".join(each.flavors)),
-        )
-        for each in plan.groups
-    ]
-    if output is Format.CSV:
-        out.print_csv([[each.lower().replace(" ", "_") for each in header], *rows])
+    if isinstance(reply.plan, Plan):
+        plan_tables.print_plan(reply.plan, output)
+    else:
+        print_fleet(reply.plan, output)
+    if output is not Format.CSV and (moved or not isinstance(reply.plan, Plan)):
+        plan_tables.print_changes(reply.changes)
+
+
+def _print_sweep(sweep: "Sweep", output: Format, plot: Path | None) -> None:
+    from scalegate.cli.fleet_tables import print_fleet_sweep
+    from scalegate.explain.plan import sweep_plot
+    from scalegate.explain.plan.fleet_outcome import FleetPlan
+    from scalegate.explain.plan.fleet_sweep import FleetSweep
+    from scalegate.explain.plan.outcome import Plan
+
+    values = [value for value, _ in sweep.points]
+    points = [(value, each.plan) for value, each in sweep.points if isinstance(each.plan, Plan)]
+    fleet = FleetSweep(
+        sweep.figures, [each.plan for _, each in sweep.points if isinstance(each.plan, FleetPlan)]
+    )
+    if plot and points:
+        _write_plot(plot, sweep_plot.plot(sweep.title, points))
+    elif plot:
+        _write_plot(plot, sweep_plot.stacked("Replicas after fallback", sweep.title, values, fleet.series()))
+    if out.print_data(output, sweep.to_json()):
         return
-    out.print_text(plan.subject.entry.title)
-    out.print_table(row[: None if output is Format.WIDE else 7] for row in [header, *rows])
-    if lines := [*(line for each in plan.groups for line in each.sentences()), *plan.notes]:
-        out.say()
-    for line in lines:
-        out.print_text(line)
+    if points:
+        plan_tables.print_sweep(sweep.title, points, output)
+    else:
+        print_fleet_sweep(sweep.title, values, fleet, output)
+    if output is not Format.CSV:
+        value, last = sweep.points[-1]
+        out.print_paragraph([f"At {value}: {' '.join(last.changes.notes)}"] if last.changes.notes else [])
 
 
-def _print_sweep(figure: str, points: Points, output: Format) -> None:
-    first = points[0][1]
-    results = [{"value": value, **plan.to_json()} for value, plan in points]
-    if out.print_data(output, {"quota": figure, "points": results}):
-        return
-    if output is Format.CSV:
-        keys = ("wanted", "admitted", "afterFallback", "waiting")
-        header = [figure, *(f"{each.group.name}.{key}" for each in first.groups for key in keys)]
-        rows = (
-            [each["value"], *(g[key] for g in each["groups"].values() for key in keys)] for each in results
-        )
-        out.print_csv([header, *rows])
-        return
-
-    def cell(group: "GroupPlan") -> object:
-        return f"{group.final} ({group.admitted} admitted)" if output is Format.WIDE else group.final
-
-    out.print_text(f"{first.subject.entry.title}: replicas after fallback")
-    lines: list[out.Row] = [[figure, *(each.group.name for each in first.groups), "WAITING", "GATED"]]
-    for value, plan in points:
-        gated = ",".join(each.group.name for each in plan.groups if each.gated)
-        waiting = sum(each.waiting for each in plan.groups)
-        lines.append([value, *map(cell, plan.groups), waiting, gated if plan.starts else "the whole cluster"])
-    out.print_table(lines)
-    if notes := dict.fromkeys(note for _, plan in points for note in plan.notes):
-        out.say()
-    for note in notes:
-        values = [value for value, plan in points if note in plan.notes]
-        out.print_text(note if len(values) == len(points) else f"At {listed(values)}: {note}")
-
-
-def _write_plot(path: Path, figure: str, points: Points) -> None:
-    from scalegate.explain.plan.sweep_plot import plot
-
+def _write_plot(path: Path, svg: str) -> None:
     try:
-        path.write_text(plot(figure, points), "utf-8")
+        path.write_text(svg, "utf-8")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}; check the path") from None
     out.tell(f"wrote {path}")

@@ -125,6 +125,12 @@ def _future_cluster(parent: Entry) -> Json:
     return {**raw, "metadata": raw["metadata"] | {"name": name or parent.name}}
 
 
+def present_cluster(children: Sequence[Subject]) -> Subject:
+    """Of those of one object. A RayService has two clusters while it upgrades."""
+    active = dig(children[0].entry.obj, "status", "activeServiceStatus", "rayClusterName")
+    return max(children, key=lambda each: (each.cluster.name == active, each.cluster.created))
+
+
 def pick(snapshot: Snapshot, subjects: Sequence[Subject], name: str | None, namespace: str | None) -> Subject:
     """`name` is NAME, KIND/NAME or NAMESPACE/NAME, and may be left out when there is only one."""
     prefix, _, bare = (name or "").rpartition("/")
@@ -136,9 +142,8 @@ def pick(snapshot: Snapshot, subjects: Sequence[Subject], name: str | None, name
 
     found = [each for each in subjects if matches(each.entry)]
     found = found or [each for each in subjects if each.exists and matches(Entry(each.raw))]
-    if len({id(each.entry) for each in found}) == 1:  # a RayService has two clusters while it upgrades
-        active = dig(found[0].entry.obj, "status", "activeServiceStatus", "rayClusterName")
-        return max(found, key=lambda each: (each.cluster.name == active, each.cluster.created))
+    if len({id(each.entry) for each in found}) == 1:
+        return present_cluster(found)
     if found:
         across = len({each.entry.namespace for each in found}) > 1
         choices = (f"{e.entry.namespace if across else e.entry.kind.lower()}/{e.entry.name}" for e in found)

@@ -35,8 +35,21 @@ def baseline(
     now: float,
 ) -> Trial:
     """What already runs keeps its quota under the new settings. What does not is admitted under them."""
-    trial = Trial(snapshot, now)
-    present = [each for each in subjects if each is target or not (snapshot.live or each.finished)]
+    trial, new = running(snapshot, subjects, [target], settings, now)
+    start_new(trial, snapshot, [each for each in new if each is not target])
+    return trial
+
+
+def running(
+    snapshot: Snapshot,
+    subjects: Sequence[Subject],
+    targets: Sequence[Subject],
+    settings: Collection[Setting],
+    now: float,
+) -> tuple[Trial, list[Subject]]:
+    """What runs, under the new settings, and the manifests that have never been applied."""
+    trial, planned = Trial(snapshot, now), {each.cluster.uid for each in targets}
+    present = [s for s in subjects if s.cluster.uid in planned or not (snapshot.live or s.finished)]
     for subject in present:
         trial.enter(subject)
     trial.pods.adopt([(each.cluster, _pods_of(snapshot, trial, each)) for each in subjects if _runs(each)])
@@ -47,14 +60,20 @@ def baseline(
     ]
     _restore(trial, [each for each in lacking if _runs(each)])
     apply_settings(trial.view, settings)
+    return trial, [each for each in lacking if is_new(each)]
+
+
+def start_new(trial: Trial, snapshot: Snapshot, new: Sequence[Subject], preempt: bool = False) -> None:
+    """These Ray clusters, and the Jobs and pods among the files."""
     for entry in snapshot.of("Job", "Pod"):
         _submit_job(trial, snapshot, entry)
-    for subject in lacking:
-        if subject is not target and not subject.meta.given_uid and not _runs(subject):
-            trial.submit(subject, subject.replicas)
-    trial.decide()
-    trial.forget()
-    return trial
+    for subject in new:
+        trial.submit(subject, subject.replicas)
+    trial.decide(preempt)
+
+
+def is_new(subject: Subject) -> bool:
+    return not subject.meta.given_uid and not _runs(subject)
 
 
 def _runs(subject: Subject) -> bool:
@@ -81,10 +100,10 @@ def _restore(trial: Trial, subjects: list[Subject]) -> None:
     for queue in queues:
         view.put("ClusterQueue", queue.name, replace(queue, reserved={}))
     for subject in subjects:
-        member, running = trial.member(subject), _allowed(subject)
+        member, replicas = trial.member(subject), _allowed(subject)
         if member.pods:
-            running = {group.name: member.ungated(group) // group.hosts for group in subject.cluster.groups}
-        trial.submit(subject, running)
+            replicas = {group.name: member.ungated(group) // group.hosts for group in subject.cluster.groups}
+        trial.submit(subject, replicas)
     answers = trial.decide()
     for subject in subjects:
         if not answers[subject.cluster.uid].starts:  # a part of it must be waiting

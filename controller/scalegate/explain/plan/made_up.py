@@ -92,6 +92,11 @@ def is_made_up(workload: Workload) -> bool:
     return workload.name.startswith(_PREFIX)
 
 
+def has_made_up_uid(workload: Workload) -> bool:
+    """One that takes the place of a real Workload in its queue has that one's UID."""
+    return workload.uid.startswith(_PREFIX)
+
+
 def made_up_pod(cluster: Cluster, group: str, uid: str) -> Pod:
     return Pod(
         uid=uid,

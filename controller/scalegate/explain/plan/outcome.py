@@ -9,6 +9,7 @@ from scalegate.explain.plan.answer import Hold, Replicas
 from scalegate.explain.wording import counted, listed
 from scalegate.model.clusters import Group
 from scalegate.model.quantity import format_amount
+from scalegate.model.queues import Usage
 from scalegate.quota.assign import Shortage
 
 
@@ -67,6 +68,19 @@ class Victim:
     workload: str | None  # None for one that the plan has made up
     queue: str
     whole_cluster: bool
+    by: str  # the kind, namespace and name of what it makes room for
+    usage: Usage
+    cluster_uid: str  # empty for work that is not Ray's
+    by_cluster_uid: str
+
+
+@dataclass(slots=True)
+class Remarks:
+    """What came up while one cluster was asking. Each sentence stands once, and in order."""
+
+    notes: dict[str, None] = field(default_factory=dict)
+    obstacles: dict[str, None] = field(default_factory=dict)  # why Kueue would not even weigh its Workload
+    victims: list[Victim] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

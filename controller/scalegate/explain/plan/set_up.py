@@ -1,6 +1,6 @@
 """What the problems and settings of a cluster mean for its plan."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from scalegate.contract import names
@@ -9,9 +9,10 @@ from scalegate.explain.plan.answer import Replicas
 from scalegate.explain.plan.trial import Trial
 from scalegate.explain.status.conditions import stopping_problems
 from scalegate.model.problem import Blocks, Problem
-from scalegate.policy.assessment import ONE_LOOK
+from scalegate.policy.assessment import ONE_LOOK, ClusterAssessment
 from scalegate.policy.gate_settings import gate_settings
 from scalegate.policy.problems import problems_of
+from scalegate.quota.ledger import Ledger
 
 # These are about the spec as it is written. The plan works them out for the request.
 _LEFT_TO_THE_PLAN = ("exceeds-quota", "wrong-flavor")
@@ -28,10 +29,15 @@ class SetUp:
     notes: list[str] = field(default_factory=list)
 
 
-def set_up_of(trial: Trial, subject: Subject) -> SetUp:
+def set_ups_of(trial: Trial, subjects: Sequence[Subject]) -> list[SetUp]:
+    assessed, empty = trial.assessed(subjects), Ledger(trial.view, empty=True)
+    return [_set_up(trial, each, assessed[each.cluster.uid], empty) for each in subjects]
+
+
+def _set_up(trial: Trial, subject: Subject, assessed: ClusterAssessment, empty: Ledger) -> SetUp:
     cluster = subject.cluster
     settings = gate_settings(trial.view, cluster, ONE_LOOK)
-    problems = problems_of(trial.view, replace(cluster, ignored=False))
+    problems = problems_of(trial.view, replace(cluster, ignored=False), empty)
     found = SetUp(problems, () if cluster.ignored else settings.causes)
     found.notes += [f"{each}." for each in settings.problems]
     if cluster.borrows_last:
@@ -41,7 +47,7 @@ def set_up_of(trial: Trial, subject: Subject) -> SetUp:
         )
     if cluster.ignored:
         found.no_fallback = f"Nothing is gated or falls back until {names.IGNORE} is removed."
-    assessed, held = replace(trial.assessed(subject), problems=problems), trial.held(subject)
+    assessed, held = replace(assessed, problems=problems), trial.held(subject)
     for problem in stopping_problems(assessed):
         if problem.code not in _LEFT_TO_THE_PLAN:
             _block(found, problem, subject, held, has_pods=bool(assessed.member.pods))

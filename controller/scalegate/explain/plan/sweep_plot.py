@@ -29,6 +29,10 @@ def plot(figure: str, points: Sequence[tuple[str, Plan]]) -> str:
     ]
     if any(waiting := [sum(each.waiting for each in plan.groups) for _, plan in points]):
         series.append(Series("waiting for quota", "queued", waiting))
+    return stacked(f"{first.subject.entry.title}: replicas after fallback", figure, values, series)
+
+
+def stacked(title: str, figure: str, values: Sequence[str], series: Sequence[Series]) -> str:
     most = max(sum(each.values[index] for each in series) for index in range(len(values)))
     chart = Chart(range(len(values) + 1), most, 240, ((n + 0.5, value) for n, value in enumerate(values)))
     for each in series:
@@ -38,7 +42,6 @@ def plot(figure: str, points: Sequence[tuple[str, Plan]]) -> str:
         + text(WIDTH + 25, _ROW * row + 9, fitted(each.name, _LEGEND - 25))
         for row, each in enumerate(reversed(series), 1)
     )
-    title = f"{first.subject.entry.title}: replicas after fallback"
     width, height = WIDTH + _LEGEND, _HEADING + max(chart.height + 22, _ROW * (len(series) + 1))
     return f"""<svg xmlns="http://www.w3.org/2000/svg" role="img" viewBox="0 0 {width} {height}"
  width="{width * _ZOOM:.0f}" height="{height * _ZOOM:.0f}" color="#1c2330">

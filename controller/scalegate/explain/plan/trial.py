@@ -1,6 +1,7 @@
 """Plays Kueue on a private view: Workloads are made up, assessed, and admitted as far as they fit."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from scalegate.contract.gates import RESOURCE_QUOTA_EXCEEDED
@@ -9,19 +10,17 @@ from scalegate.explain.inputs.subjects import Subject
 from scalegate.explain.look import look_at
 from scalegate.explain.plan.answer import Answer, Hold, Replicas, answer_of
 from scalegate.explain.plan.created_pods import CreatedPods
-from scalegate.explain.plan.made_up import WorkloadMaker, is_made_up, made_up_pod
-from scalegate.explain.plan.outcome import Victim
+from scalegate.explain.plan.made_up import WorkloadMaker, has_made_up_uid, is_made_up, made_up_pod
+from scalegate.explain.plan.outcome import Remarks, Victim
+from scalegate.explain.plan.preempting import cluster_uid_of, is_orphaned, preemptions
 from scalegate.model.clusters import Mode
 from scalegate.model.parsing import Key
 from scalegate.model.quantity import summed
-from scalegate.model.queues import Usage
 from scalegate.model.workloads import Holding, PodSet, Workload
+from scalegate.policy.allocation import Allocator
 from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.scope import Member
 from scalegate.policy.waiting import WaitingWorkload
-from scalegate.quota.assign import Request
-from scalegate.quota.ledger import Ledger
-from scalegate.quota.victims import victims
 
 _UNKNOWN_VICTIMS = (
     "This counts on Kueue preempting other work. The Workloads in view do not free enough, "
@@ -32,24 +31,18 @@ _UNKNOWN_VICTIMS = (
 class Trial:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.view = snapshot.view()
-        self.notes: dict[str, None] = {}  # in order, once each
-        self.obstacles: dict[str, None] = {}  # why Kueue would not even weigh a Workload
-        self.victims: list[Victim] = []
+        self.remarks: defaultdict[str, Remarks] = defaultdict(Remarks)  # by the UID of a cluster
+        self.victims: list[Victim] = []  # of anyone
         self.pods = CreatedPods(self.view)
         self._now = max([now, *(each.created for each in self.view.workloads)])  # ours must be the newest
         self._maker = WorkloadMaker(snapshot, self._now)
-        self._clusters: dict[
-            str, Subject
-        ] = {}  # those submitted since the last decision, with their Workloads
+        # What was submitted since the last decision.
+        self._clusters: dict[str, Subject] = {}
         self._submitted: dict[str, Workload] = {}
         self._pods_named: dict[Key, list[str]] = {}  # by what KubeRay's name for them starts with
         for each in self.view.workloads:
             prefix = each.owner_name.rpartition("-")[0]
             self._pods_named.setdefault((each.namespace, prefix), []).append(each.owner_uid)
-
-    def forget(self) -> None:
-        """What was noted so far is about the neighbours."""
-        self.notes, self.obstacles, self.victims = {}, {}, []
 
     def enter(self, subject: Subject) -> None:
         """Brings in a cluster that is yet to be made, and the pods that only their Workloads tell of."""
@@ -64,11 +57,12 @@ class Trial:
     def member(self, subject: Subject) -> Member:
         return Member.of(self.view, self.view.clusters.get(subject.cluster.uid) or subject.cluster)
 
-    def assessed(self, subject: Subject) -> ClusterAssessment:
-        return look_at(self.view, [subject.cluster.uid], self._now).clusters[subject.cluster.uid]
+    def assessed(self, subjects: Iterable[Subject]) -> Mapping[str, ClusterAssessment]:
+        return look_at(self.view, [each.cluster.uid for each in subjects], self._now).clusters
 
     def held(self, subject: Subject) -> Replicas:
-        return {g.group.name: g.allocation.held // g.group.hosts for g in self.assessed(subject).groups}
+        member, allocator = self.member(subject), Allocator(self.view, [])
+        return {g.name: allocator.allocation(member, g).held // g.hosts for g in member.cluster.groups}
 
     def shrink(self, subject: Subject, replicas: Mapping[str, int]) -> None:
         """Withdraws what waits, and gives back the quota of whatever runs above `replicas`."""
@@ -120,10 +114,14 @@ class Trial:
         workload = self._maker.workload(local_queue, (pod_set,), priority)
         self._put(replace(workload, owner_kind=owner[0], owner_name=owner[1]))
 
+    def take_up(self, workload: Workload) -> None:
+        """Has the next decision admit a Workload that waits already, if it fits."""
+        self._submitted[workload.uid] = workload
+
     def decide(self, preempt: bool = False) -> dict[str, Answer]:
         """Admits what fits of all that was submitted, and withdraws the rest. By the UID of a cluster.
 
-        `preempt` is for a single cluster. Without it, victims stay and their quota is overdrawn.
+        Without `preempt`, victims stay and their quota is overdrawn.
         """
         queues = map(self.view.queue_behind, {each.local_queue for each in self._submitted.values()})
         assessment = look_at(self.view, self._clusters, self._now, [each.name for each in queues if each])
@@ -131,18 +129,22 @@ class Trial:
             raise fault.error
         answers = {uid: answer_of(assessment.clusters[uid]) for uid in self._clusters}
         self._note_obstacles(assessment.waiting)
-        for uid in self._submitted:
+        submitted = [each for each in assessment.waiting if each.workload.uid in self._submitted]
+        admitted, kept = [], set()
+        for each in submitted:
+            starts = not each.member or answers[each.member.cluster.uid].starts
+            if each.assignment and starts:
+                admitted.append(each)
+            elif not (each.member and starts) and not has_made_up_uid(each.workload):
+                kept.add(each.workload.uid)  # no autoscaler withdraws it, so it keeps its place in the queue
+        for uid in self._submitted.keys() - kept:
             self.view.put("Workload", uid, None)
-        admitted = [
-            each
-            for each in assessment.waiting
-            if each.workload.uid in self._submitted and each.assignment
-            if not each.member or answers[each.member.cluster.uid].starts
-        ]
-        if preempt:
-            self._preempt_for(admitted)
-        for each in admitted:
-            self._admit(each)
+        # Kueue admits what fits whole first, and may preempt that for a cluster that has lowered its request.
+        for turn in ([each for each in admitted if each.fits], [each for each in admitted if not each.fits]):
+            if preempt and turn:
+                self._preempt_for(turn)
+            for each in turn:
+                self._admit(each)
         for uid, subject in self._clusters.items():
             if answers[uid].starts:
                 self._create_pods(subject, answers[uid])
@@ -150,43 +152,36 @@ class Trial:
         return answers
 
     def _note_obstacles(self, waiting: list[WaitingWorkload]) -> None:
-        first_refused: dict[str, str] = {}  # by StrictFIFO queue
+        first_refused: dict[str, WaitingWorkload] = {}  # by StrictFIFO queue
         for each in waiting:
-            workload, queue = each.workload, each.request.queue if each.request else None
-            if workload.uid not in self._submitted:
-                if queue and queue.policies.strategy == "StrictFIFO" and not each.fits:
-                    first_refused.setdefault(queue.name, f"{workload.namespace}/{workload.name}")
-            elif each.cause:
-                self.obstacles[each.cause.note] = None
-            elif queue and queue.name in first_refused:
-                note = f"ClusterQueue {queue.name} is StrictFIFO: all of this waits behind Workload"
-                self.notes[f"{note} {first_refused[queue.name]}."] = None
+            queue, ours = each.request and each.request.queue, each.workload.uid in self._submitted
+            first = first_refused.get(queue.name) if queue else None
+            if ours and each.cause:
+                self.remarks[cluster_uid_of(each)].obstacles[each.cause.note] = None
+            elif ours and queue and first and cluster_uid_of(first) != cluster_uid_of(each):
+                ahead = first.workload
+                named = f"Workload {ahead.namespace}/{ahead.name}"
+                named = self.view.title_of(ahead) if is_made_up(ahead) else named
+                note = f"ClusterQueue {queue.name} is StrictFIFO: all of this waits behind {named}."
+                self.remarks[cluster_uid_of(each)].notes[note] = None
+            if queue and queue.policies.strategy == "StrictFIFO" and not each.fits:
+                first_refused.setdefault(queue.name, each)
 
     def _preempt_for(self, admitted: list[WaitingWorkload]) -> None:
-        """In pod mode Kueue preempts for each pod in turn. Here it does so once for all of one priority."""
-        view, ledger = self.view, Ledger(self.view)
-        batches: dict[tuple[str, int], tuple[Request, list[Usage]]] = {}
-        for each in admitted:
-            if (request := each.request) and each.assignment:
-                key = request.queue.name, request.rank.priority
-                batches.setdefault(key, (request, []))[1].append(each.assignment.usage)
-        for request, usages in batches.values():
-            usage = {slot: amount for slot, amount in summed(usages).items() if amount > 0}
-            found = victims(ledger, request.queue, request.rank, usage)
+        for uid, found in preemptions(self.view, admitted, lambda victim: self._store(victim, None)):
             if found is None:
-                self.notes[_UNKNOWN_VICTIMS] = None
-            for victim in found or ():
-                whole = view.cluster_of(victim) is not None and not view.pods.get(victim.owner_uid)
-                name = None if is_made_up(victim) else victim.name
-                self.victims.append(Victim(view.title_of(victim), name, victim.reserved_in, whole))
-                if queue := view.queue_named.one(victim.reserved_in):
-                    ledger.charge(queue, {slot: -amount for slot, amount in victim.usage().items()})
-                self._store(victim, None)
-            ledger.charge(request.queue, usage)
+                self.remarks[uid].notes[_UNKNOWN_VICTIMS] = None
+            self.remarks[uid].victims += found or ()
+            self.victims += found or ()
 
     def _admit(self, waiting: WaitingWorkload) -> None:
         request, assignment, workload = waiting.request, waiting.assignment, waiting.workload
-        if request is None or assignment is None or waiting.granted is None:
+        if (
+            request is None
+            or assignment is None
+            or waiting.granted is None
+            or is_orphaned(self.view, waiting)
+        ):
             return
         per_pod = {"pods": 1} if request.queue.covers("pods") else {}
         holdings = {
@@ -194,6 +189,12 @@ class Trial:
             for name, ask in request.asks.items()
         }
         old = next((w for w in self.view.owned_by[workload.owner_uid] if w.name == workload.replaces), None)
+        if (
+            old
+            and all(held.count == waiting.granted.get(name) for name, held in old.holdings.items())
+            and not any(assignment.usage.values())
+        ):
+            return  # Kueue makes no new slice, so the old one keeps its age, by which victims are chosen
         self._store(old, self._maker.admitted(workload, request.queue.name, holdings))
 
     def _create_pods(self, subject: Subject, answer: Answer) -> None:

@@ -1,0 +1,1 @@
+MODULES = {"cli.commands.plan": ["cli.plan_tables"]}
