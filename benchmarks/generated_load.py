@@ -67,11 +67,14 @@ def _rate(hour: int, peak_hour: int) -> float:
     return (0.08 + daylight**2) * (0.25 if hour // 24 % 7 >= 5 else 1)
 
 
-EXAMPLE = (
-    Source("train", 1, (4, 4, 8), 5 * HOUR, kind=Kind.PACK, peak_hour=16),
-    Source("embed", 7, (4, 4, 8), 3 * HOUR, peak_hour=11),
-    Source("notebook", 1.5, (1, 1, 2), HOUR, kind=Kind.ACTOR),
-)
+def example_trace() -> str:
+    sources = (
+        Source("train", 1, (4, 4, 8), 5 * HOUR, kind=Kind.PACK, peak_hour=16),
+        Source("embed", 7, (4, 4, 8), 3 * HOUR, peak_hour=11),
+        Source("notebook", 1.5, (1, 1, 2), HOUR, kind=Kind.ACTOR),
+    )
+    return format_trace(generate(sources, 500))
+
 
 if __name__ == "__main__":
-    print(format_trace(generate(EXAMPLE, 500)), end="")
+    print(example_trace(), end="")

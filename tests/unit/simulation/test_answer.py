@@ -5,15 +5,19 @@ A pod takes 30 s to start, and an idle worker stays for 60 s. Each loop of the a
 
 import json
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from benchmarks.generated_load import example_trace
 from scalegate import api
 from scalegate.kube import kinds
 from scalegate.sandbox.builders import Group
 from tests.support.explain import GPU, data, queue, ray, run
-from tests.support.simulate import GROUPS, HEADER, WORKER, gpus, write
+from tests.support.simulate import GROUPS, HEADER, WORKER, fleet, gpus, write
 from tests.unit.experiment.test_results import tags
 
 ROOT = Path(__file__).parents[3]
@@ -84,6 +88,13 @@ def test_a_variant_that_starves_its_work_does_not_look_quick():
     assert re.search(r"In variant changed, 2 items never ran.* On default/ray, row 2: ", table)
 
 
+def test_a_cluster_outside_kueue_is_not_passed_off_as_free():
+    unqueued = ray(*GROUPS)
+    del unqueued["metadata"]["labels"]
+    answer = data("simulate", *write("0,60,ray,1,1", objects=[unqueued]), "--report=r.html")
+    assert answer["warnings"][0].startswith("The hours and the cost leave out default/ray")
+
+
 def test_a_lender_takes_its_quota_back():
     lender = queue(gpus(2, 0), "other", cohortName="all", preemption={"reclaimWithinCohort": "Any"})
     objects = [*queue(gpus(0, 0), cohortName="all"), *lender, ray(GROUPS[0])]
@@ -121,8 +132,40 @@ def test_the_report_shows_names_as_text_and_fetches_nothing():
     assert not re.search(r"<script|src=|href=|url\(|@import|\b(nan|inf)\b", marked_up)
 
 
+def test_the_table_of_many_queues_starts_with_the_changed_ones():
+    idle = [each for n in range(11) for each in queue(gpus(1, 0), f"idle-{n:02}")]
+    flags = *write("0,60,ray,1,1", objects=[*fleet(), *idle]), "--move=idle-09:idle-10=1"
+    table = run("simulate", *flags).stdout
+    assert re.findall(r"(?m)^(\S+) +today +reserved:", table)[:3] == ["idle-09", "idle-10", "main"]
+    assert "3 queues that use less are left out" in table
+
+
 def test_a_scenario_is_played_with_its_variants():
     scenario = ROOT / "examples/gpu-types/scenario.yaml"
     table = run("simulate", scenario, "--compare-stock", "--report=r.html").stdout
     assert re.search(r"\nStep +Cluster .* stock Ray\n.* embed +h100=\d+ a100=\d+", table)
     assert "Where each step ended" in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_the_readme_gives_a_report_without_ray_and_the_example_says_what_it_shows():
+    pages = [(ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "examples/month/README.md")]
+    (command,) = {re.search(r"(?ms)^scalegate (simulate .*?[^\\])$", page)[1] for page in pages}
+    Path("examples").symlink_to(ROOT / "examples")
+    program = "import sys; sys.modules['ray'] = None; from scalegate.cli.main import main; main()"
+    argv = [sys.executable, "-c", program, *shlex.split(command.replace("\\\n", "")), "-o", "json"]
+    done = subprocess.run(argv, capture_output=True, encoding="utf-8")
+
+    assert done.returncode == 0, done.stderr
+    assert "Replaying today: " in done.stderr
+    assert Path("month.html").stat().st_size < 200_000
+    today, changed, stock = json.loads(done.stdout)["variants"]
+    assert changed["cost"] / today["cost"] == pytest.approx(5 / 6, abs=0.03)
+    assert today["resourceHours"]["on-demand"][GPU] == pytest.approx(4500, rel=0.05)
+    assert changed["resourceHours"]["on-demand"][GPU] == pytest.approx(2550, rel=0.05)
+    research = [each["queues"]["research"]["waitSeconds"]["mean"] for each in (today, changed)]
+    assert research[0] < research[1]
+    assert today["waitSeconds"]["mean"] < 600 < 3600 < stock["waitSeconds"]["mean"]
+
+
+def test_the_examples_trace_is_the_generated_one():
+    assert (ROOT / "examples/month/trace.csv").read_text() == example_trace()

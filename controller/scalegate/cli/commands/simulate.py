@@ -127,7 +127,7 @@ def _print(result: "Result", wide: bool) -> None:
     for variant in result.variants:
         for change in variant.changes:
             out.print_text(f"Variant {variant.name}, {change}")
-    queues = summary.queues_by_use(result)
+    queues = summary.ranked_queues(result)
     shown = queues if wide else queues[:_MOST_QUEUES]
     tables = [summary.endings(result), summary.comparison(result), summary.by_flavor(result)]
     for table in (*tables, summary.by_queue(result, shown)):
@@ -135,7 +135,7 @@ def _print(result: "Result", wide: bool) -> None:
             out.say()
             out.print_table(line for row in table for line in _lines(row))
     if len(shown) < len(queues):
-        out.say(f"These are the {len(shown)} queues that use most; -o wide shows all {len(queues)}.")
+        out.say(f"{len(queues) - len(shown)} queues that use less are left out; -o wide shows them.")
     for warning in result.warnings:
         out.say()
         out.print_text(warning)

@@ -54,6 +54,7 @@ def answer(question: Question, progress: Progress | None = None) -> Answer:
         warnings=[
             *(line for each in histories for line in caveats.never_ran(each, trace.numbers if trace else ())),
             *(caveats.missing_prices(prices, variants) if prices else ()),
+            *caveats.outside_kueue(histories),
             *caveats.unobserved(gaps),
             *(caveats.overrun(histories, planned) if trace else ()),
         ],
@@ -63,9 +64,12 @@ def answer(question: Question, progress: Progress | None = None) -> Answer:
 
 
 def _accounts(view: View, histories: Sequence[History]) -> list[Account]:
-    """The same for every variant, with each queue's flavors in its own order."""
-    queues = sorted(view.queues, key=lambda queue: queue.name)
-    written = ((queue.name, *slot) for queue in queues for slot in queue.quotas)
+    """The same for every variant, with each queue's flavors in its own order. Those of heads come last."""
+    worked = {run.flavor for each in histories for run in each.runs if run.group}
+    written = sorted(
+        ((queue.name, *slot) for queue in view.queues for slot in queue.quotas),
+        key=lambda account: (account[0], account[1] not in worked),
+    )
     played = sorted({account for each in histories for account in (*each.nominal, *each.usage)})
     return list(dict.fromkeys([*written, *played]))
 

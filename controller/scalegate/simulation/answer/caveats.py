@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from scalegate.contract.times import format_duration
+from scalegate.model.parsing import QUEUE_LABEL
 from scalegate.model.wording import counted, listed
 from scalegate.simulation.answer.resources import leading, short_name
 from scalegate.simulation.answer.result import Gap, VariantResult
@@ -44,6 +45,14 @@ def missing_prices(prices: Prices, variants: Sequence[VariantResult]) -> Iterato
                     f"The cost leaves out the {short_name(resource)}-hours of flavor {flavor}, which have no "
                     f"price. Add {resource} under flavors.{flavor}.perHour, with 0 if it is free."
                 )
+
+
+def outside_kueue(histories: Sequence[History]) -> Iterator[str]:
+    if clusters := sorted({run.cluster for each in histories for run in each.runs if not run.queue}):
+        yield (
+            f"The hours and the cost leave out {listed(clusters)}, since they count only what Kueue admits. "
+            f"Name a queue with the label {QUEUE_LABEL}."
+        )
 
 
 def unobserved(gaps: Sequence[Gap]) -> Iterator[str]:

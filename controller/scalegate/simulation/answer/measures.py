@@ -94,13 +94,15 @@ class Measuring:
         )
 
     def _cost(self, if_paid_by_use: Hours, if_always_paid: Hours) -> float | None:
-        if self._prices is None:
-            return None
+        """None where no flavor has a price."""
+        priced = self._prices.flavors if self._prices else {}
+        flavors = [each for each in if_always_paid if each in priced]
         cost = 0.0
-        for flavor, prices in self._prices.flavors.items():
+        for flavor in flavors:
+            prices = priced[flavor]
             hours = (if_always_paid if prices.paid_when_unused else if_paid_by_use).get(flavor, {})
             cost += sum(price * hours.get(resource, 0) for resource, price in prices.per_hour.items())
-        return round(cost, 2)
+        return round(cost, 2) if flavors else None
 
 
 def _by_slot(accounts: Iterable[Account]) -> dict[Slot, list[Account]]:

@@ -17,6 +17,7 @@ from scalegate.simulation.history import Series as Changes
 
 _COLUMNS = 200
 _DAY = 86400
+_MOST_HEADROOM = 8  # the line of a larger quota would flatten the plot
 
 
 class Plots:
@@ -47,7 +48,12 @@ class Plots:
             return [*areas, Series(f"nominal quota of {first}", "limit", quota)]
 
         heading = f"{short_name(resource)} quota in use" + ("" if queue else f" on {first}")
-        return self._panels(heading, [drawn(each) for each in self._histories], 90 if queue else 120)
+        variants = [drawn(each) for each in self._histories]
+        areas = [each[:-1] for each in variants]
+        quota = max(max(each[-1].values) for each in variants)
+        if 0 < max(map(_highest, areas)) * _MOST_HEADROOM < quota:
+            variants, heading = areas, f"{heading}, far below the quota of {quota:,.0f}"
+        return self._panels(heading, variants, 90 if queue else 120)
 
     def waiting(self, queue: str | None = None) -> Panels:
         def drawn(history: History) -> list[Series]:

@@ -14,6 +14,7 @@ from scalegate.simulation.answer.result import Result
 
 # Each is a queue in one variant. This keeps the page near a megabyte.
 _MOST_QUEUE_PANELS = 120
+_MOST_OPEN = 4  # with more queues, only those that a variant changes are unfolded
 
 
 def check_writable(path: Path) -> None:
@@ -33,7 +34,7 @@ def write_report(answer: Answer, path: Path) -> None:
 
 def render(answer: Answer) -> str:
     result, plots = answer.result, Plots(answer)
-    queues = summary.queues_by_use(result)
+    queues = summary.ranked_queues(result)
     drawn = queues[: _MOST_QUEUE_PANELS // len(result.variants)]
     return render_page(
         "simulation/answer/report.jinja",
@@ -49,6 +50,7 @@ def render(answer: Answer) -> str:
         flavors=_grouped(summary.by_flavor(result)),
         queues=_grouped(summary.by_queue(result, queues)),
         queue_plots={name: _queue_plots(result, plots, name) for name in drawn},
+        opened=queues if len(queues) <= _MOST_OPEN else summary.changed_queues(result),
         undrawn=len(queues) - len(drawn),
     )
 

@@ -1,5 +1,6 @@
 """The result as tables of text, for the terminal and the report. A cell may have several lines."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from scalegate.contract.times import format_duration
@@ -31,15 +32,26 @@ def leading_slots(every: Sequence[Figures]) -> list[Slot]:
     return [slot for resource in resources for slot in slots if slot[1] == resource]
 
 
-def queues_by_use(result: Result) -> list[str]:
-    """Those that use most of the scarce resource come first."""
-    resources = {resource for _, resource in leading_slots(result.variants)}
+def changed_queues(result: Result) -> set[str]:
+    first = result.variants[0].queues
+    return {
+        name
+        for variant in result.variants
+        for name, own in variant.queues.items()
+        if own.quota_hours != first[name].quota_hours
+    }
 
-    def use(name: str) -> tuple[float, int]:
+
+def ranked_queues(result: Result) -> list[str]:
+    """First those whose quota a variant changes, then those that use most of the scarce resource."""
+    changed, resources = changed_queues(result), {each for _, each in leading_slots(result.variants)}
+
+    def rank(name: str) -> tuple[bool, float, int]:
         own = [each.queues[name] for each in result.variants]
-        return sum(_total(each.resource_hours, r) for each in own for r in sorted(resources)), own[0].items
+        use = math.fsum(_total(each.resource_hours, resource) for each in own for resource in resources)
+        return name in changed, use, own[0].items
 
-    return sorted(result.variants[0].queues, key=use, reverse=True)
+    return sorted(result.variants[0].queues, key=rank, reverse=True)
 
 
 def comparison(result: Result) -> Table:
@@ -134,7 +146,9 @@ def _used(figures: Figures, slot: Slot) -> str:
 
 def _unused(figures: Figures, slot: Slot) -> str:
     unused, quota = (hours[slot[0]][slot[1]] for hours in (figures.unused_hours, figures.quota_hours))
-    return f"{unused / quota:.0%}" if quota else "-"
+    if not quota:
+        return "-"
+    return ">99%" if 0.99 < unused / quota < 1 else f"{unused / quota:.0%}"
 
 
 def _wait(figures: Figures, field: str) -> str:
@@ -148,5 +162,6 @@ def _cost_label(result: Result) -> str:
 
 
 def _cost(cost: float | None, base: float | None = None) -> str:
-    change = f" ({cost / base - 1:+.1%})" if cost is not None and base and cost != base else ""
-    return amount(cost or 0) + change
+    if cost is None:
+        return "no price"
+    return amount(cost) + (f" ({cost / base - 1:+.1%})" if base and cost != base else "")
