@@ -137,7 +137,20 @@ def test_the_table_of_many_queues_starts_with_the_changed_ones():
     flags = *write("0,60,ray,1,1", objects=[*fleet(), *idle]), "--move=idle-09:idle-10=1"
     table = run("simulate", *flags).stdout
     assert re.findall(r"(?m)^(\S+) +today +reserved:", table)[:3] == ["idle-09", "idle-10", "main"]
-    assert "3 queues that use less are left out" in table
+    assert "10 of 13 queues; -o wide shows all" in table
+
+
+def test_gpus_lead_and_cpus_follow_where_no_gpu_is_used():
+    objects = [*queue(gpus(2, 8)), ray(Group("reserved"))]
+    table = run(
+        "simulate", *write("0,60,ray,1,1", header=HEADER.replace("GPU", "CPU"), objects=objects)
+    ).stdout
+    assert re.findall(r"(?m)^(.PU)-hours on (\w+)", table) == [
+        ("GPU", "reserved"),
+        ("GPU", "spot"),
+        ("CPU", "reserved"),
+        ("CPU", "system"),
+    ]
 
 
 def test_a_scenario_is_played_with_its_variants():

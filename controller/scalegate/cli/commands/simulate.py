@@ -1,7 +1,6 @@
 """`scalegate simulate`."""
 
 import itertools
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,7 @@ from scalegate.cli.sources import KueueConfigFile, kueue_config_in
 if TYPE_CHECKING:
     from scalegate.simulation.answer.result import Result
 
-_MOST_QUEUES = 10  # in the table, unless it is wide
+_MOST_NAMES = 10  # of flavors or queues in a table, unless it is wide
 
 
 def command(
@@ -121,26 +120,30 @@ def command(
 
 
 def _print(result: "Result", wide: bool) -> None:
-    from scalegate.simulation.answer import summary
+    from scalegate.simulation.answer import ranking, summary
 
     out.print_text(summary.period(result))
     for variant in result.variants:
         for change in variant.changes:
             out.print_text(f"Variant {variant.name}, {change}")
-    queues = summary.ranked_queues(result)
-    shown = queues if wide else queues[:_MOST_QUEUES]
-    tables = [summary.endings(result), summary.comparison(result), summary.by_flavor(result)]
-    for table in (*tables, summary.by_queue(result, shown)):
-        if table[1:]:
-            out.say()
-            out.print_table(line for row in table for line in _lines(row))
-    if len(shown) < len(queues):
-        out.say(f"{len(queues) - len(shown)} queues that use less are left out; -o wide shows them.")
+    _print_table(summary.endings(result))
+    _print_table(summary.comparison(result))
+    for nouns, names, table in (
+        ("flavors", ranking.ranked_flavors(result), summary.by_flavor),
+        ("queues", ranking.ranked_queues(result), summary.by_queue),
+    ):
+        shown = names if wide else names[:_MOST_NAMES]
+        _print_table(table(result, shown))
+        if len(shown) < len(names):
+            out.say(f"These are {len(shown)} of {len(names)} {nouns}; -o wide shows all.")
     for warning in result.warnings:
         out.say()
         out.print_text(warning)
 
 
-def _lines(row: list[str]) -> Iterable[tuple[str, ...]]:
+def _print_table(rows: list[list[str]]) -> None:
     """A cell with several lines continues below, with blanks beside it."""
-    return itertools.zip_longest(*(cell.split("\n") for cell in row), fillvalue=" ")
+    if rows[1:]:
+        out.say()
+        split = ([cell.split("\n") for cell in row] for row in rows)
+        out.print_table(line for row in split for line in itertools.zip_longest(*row, fillvalue=" "))

@@ -9,9 +9,9 @@ from scalegate.charts.svg import Chart, Series, colour, time_marks, time_step
 from scalegate.contract.times import format_duration, parse_time
 from scalegate.model.queues import Slot
 from scalegate.simulation.answer.answering import Answer
+from scalegate.simulation.answer.ranking import ranked_flavors
 from scalegate.simulation.answer.resources import short_name, unit
 from scalegate.simulation.answer.series import combined, means
-from scalegate.simulation.answer.summary import leading_slots
 from scalegate.simulation.history import Account, History
 from scalegate.simulation.history import Series as Changes
 
@@ -28,11 +28,7 @@ class Plots:
         # A short last column would be a spike, so it joins the one before.
         self._edges = [*(n * self.step for n in range(max(1, math.floor(end / self.step)))), end]
         self._marks = time_marks(end, self._moment)
-        flavors = [
-            *(flavor for flavor, _ in leading_slots(self._result.variants)),
-            *self._result.variants[0].flavors,
-        ]
-        self._styles = {flavor: colour(rank) for rank, flavor in enumerate(dict.fromkeys(flavors))}
+        self._styles = {flavor: colour(rank) for rank, flavor in enumerate(ranked_flavors(self._result))}
         self._gaps = [
             "gap" if any(gap.start < right and left < gap.end for gap in self._result.gaps) else ""
             for left, right in zip(self._edges, self._edges[1:], strict=False)

@@ -7,7 +7,7 @@ from scalegate import __version__
 from scalegate.charts.page import Cell, Panels, Table, render_page
 from scalegate.contract.times import format_duration
 from scalegate.errors import UserError
-from scalegate.simulation.answer import summary
+from scalegate.simulation.answer import ranking, summary
 from scalegate.simulation.answer.answering import Answer
 from scalegate.simulation.answer.plots import Plots
 from scalegate.simulation.answer.result import Result
@@ -34,7 +34,7 @@ def write_report(answer: Answer, path: Path) -> None:
 
 def render(answer: Answer) -> str:
     result, plots = answer.result, Plots(answer)
-    queues = summary.ranked_queues(result)
+    queues = ranking.ranked_queues(result)
     drawn = queues[: _MOST_QUEUE_PANELS // len(result.variants)]
     return render_page(
         "simulation/answer/report.jinja",
@@ -44,13 +44,13 @@ def render(answer: Answer) -> str:
         period=summary.period(result),
         column=format_duration(plots.step),
         comparison=summary.comparison(result),
-        use=[plots.use([slot]) for slot in summary.leading_slots(result.variants)],
+        use=[plots.use([slot]) for slot in ranking.headline_slots(result)],
         waiting=plots.waiting(),
         endings=summary.endings(result),
-        flavors=_grouped(summary.by_flavor(result)),
+        flavors=_grouped(summary.by_flavor(result, ranking.ranked_flavors(result))),
         queues=_grouped(summary.by_queue(result, queues)),
         queue_plots={name: _queue_plots(result, plots, name) for name in drawn},
-        opened=queues if len(queues) <= _MOST_OPEN else summary.changed_queues(result),
+        opened=queues if len(queues) <= _MOST_OPEN else ranking.changed_queues(result),
         undrawn=len(queues) - len(drawn),
     )
 
@@ -66,7 +66,7 @@ def _grouped(table: list[list[str]]) -> Table:
 
 def _queue_plots(result: Result, plots: Plots, name: str) -> list[Panels]:
     every = [each.queues[name] for each in result.variants]
-    slots = summary.leading_slots(every)
+    slots = ranking.leading_slots(every)
     resources = dict.fromkeys(resource for _, resource in slots)
     use = [plots.use([slot for slot in slots if slot[1] == each], name) for each in resources]
     return [*use, plots.waiting(name)] if any(each.items for each in every) else use

@@ -1,13 +1,13 @@
 """The result as tables of text, for the terminal and the report. A cell may have several lines."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 from scalegate.contract.times import format_duration
 from scalegate.experiment.summary import Table, workers
 from scalegate.model.queues import Slot
-from scalegate.simulation.answer.resources import leading, short_name
-from scalegate.simulation.answer.result import Figures, Hours, Result
+from scalegate.simulation.answer.ranking import headline_slots, leading_slots, total
+from scalegate.simulation.answer.resources import short_name
+from scalegate.simulation.answer.result import Figures, Result
 
 _WAITS = {"mean": "Wait, mean", "p50": "Wait, median", "p95": "Wait, 95th percentile", "max": "Wait, longest"}
 
@@ -20,53 +20,19 @@ def period(result: Result) -> str:
     )
 
 
-def leading_slots(every: Sequence[Figures]) -> list[Slot]:
-    """The scarcest resource that some variant has or uses, in each flavor that has it."""
-    slots = [
-        (flavor, resource)
-        for flavor, hours in every[0].resource_hours.items()
-        for resource in hours
-        if any(each.resource_hours[flavor][resource] or each.quota_hours[flavor][resource] for each in every)
-    ]
-    resources = leading(resource for _, resource in slots)
-    return [slot for resource in resources for slot in slots if slot[1] == resource]
-
-
-def changed_queues(result: Result) -> set[str]:
-    first = result.variants[0].queues
-    return {
-        name
-        for variant in result.variants
-        for name, own in variant.queues.items()
-        if own.quota_hours != first[name].quota_hours
-    }
-
-
-def ranked_queues(result: Result) -> list[str]:
-    """First those whose quota a variant changes, then those that use most of the scarce resource."""
-    changed, resources = changed_queues(result), {each for _, each in leading_slots(result.variants)}
-
-    def rank(name: str) -> tuple[bool, float, int]:
-        own = [each.queues[name] for each in result.variants]
-        use = math.fsum(_total(each.resource_hours, resource) for each in own for resource in resources)
-        return name in changed, use, own[0].items
-
-    return sorted(result.variants[0].queues, key=rank, reverse=True)
-
-
 def comparison(result: Result) -> Table:
     return [["Measure", *(each.name for each in result.variants)], *_measures(result)]
 
 
 def _measures(result: Result) -> Iterator[list[str]]:
-    every, slots = result.variants, leading_slots(result.variants)
+    every, slots = result.variants, headline_slots(result)
     for flavor, resource in slots:
         hours = (amount(each.resource_hours[flavor][resource]) for each in every)
         yield [f"{short_name(resource)}-hours on {flavor}", *hours]
     for slot in slots:
         yield [f"Unused {short_name(slot[1])} quota of {slot[0]}", *(_unused(each, slot) for each in every)]
     if all(resource != "cpu" for _, resource in slots):
-        yield ["CPU-hours in all", *(amount(_total(each.resource_hours, "cpu")) for each in every)]
+        yield ["CPU-hours in all", *(amount(total(each.resource_hours, "cpu")) for each in every)]
     for field, label in _WAITS.items():
         yield [label, *(_wait(each, field) for each in every)]
     if any(each.never_ran for each in every):
@@ -88,8 +54,7 @@ def by_queue(result: Result, names: Sequence[str]) -> Table:
     )
 
 
-def by_flavor(result: Result) -> Table:
-    names = [*(flavor for flavor, _ in leading_slots(result.variants)), *result.variants[0].flavors]
+def by_flavor(result: Result, names: Sequence[str]) -> Table:
     return _breakdown(
         result, "Flavor", {name: [each.flavors[name] for each in result.variants] for name in names}
     )
@@ -134,10 +99,6 @@ def endings(result: Result) -> Table:
 def amount(value: float) -> str:
     """Small amounts keep two decimals, so that a short trace does not read as nothing."""
     return f"{value:,.0f}" if value >= 100 or not value else f"{value:.2f}" if value >= 0.01 else "<0.01"
-
-
-def _total(hours: Hours, resource: str) -> float:
-    return sum(each.get(resource, 0) for each in hours.values())
 
 
 def _used(figures: Figures, slot: Slot) -> str:
