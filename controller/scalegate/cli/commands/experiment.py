@@ -70,6 +70,7 @@ def command(
     say()
     print_table(summary.comparison(result))
     for line in summary.excesses(result):
+        say()
         print_text(line)
     try:
         (out / "result.json").write_text(result.to_json(), encoding="utf-8")
