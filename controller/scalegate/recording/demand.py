@@ -128,7 +128,7 @@ def _row(uid: str, cluster: Cluster, worker: Worker, ended: float) -> Iterator[R
         return
     # Ray removes a worker one idle timeout after its work has ended, and a replay waits for that again.
     duration = _ran(worker, ended - group.idle_timeout - REMOVAL if worker.scaled_down else ended)
-    if worker.speculative and (duration < SETTLING or worker.ended is None):
+    if worker.speculative and duration < SETTLING:
         return
     items = items_of(cluster, worker)
     yield Row(

@@ -25,7 +25,7 @@ WATCHED = (kinds.NAMESPACE, *(kind for kind in EVERYTHING if kind not in _WORK),
 _WATCH_SECONDS = 30
 _TIMEOUT = urllib3.Timeout(connect=3, read=_WATCH_SECONDS + 10)
 _LONGEST_PAUSE = 10.0
-_BROKEN = (urllib3.exceptions.HTTPError, OSError, ValueError)
+_BROKEN = (urllib3.exceptions.HTTPError, OSError)
 
 
 class Watch:
@@ -117,8 +117,8 @@ class Watch:
                     self._version, self._heard = obj["metadata"]["resourceVersion"], time.time()
                     if change["type"] != "BOOKMARK":
                         yield Seen(self.kind.name, obj, self._heard, deleted=change["type"] == "DELETED")
-            except urllib3.exceptions.ReadTimeoutError:
-                raise ApiError(0, "the watch has gone silent") from None
+            except (urllib3.exceptions.ReadTimeoutError, ValueError):
+                raise ApiError(0, "the watch has gone silent, or brings no JSON") from None
             except _BROKEN:
                 pass
         self._heard = time.time()

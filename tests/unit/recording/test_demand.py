@@ -1,6 +1,8 @@
 """Worker pods become demand, whichever groups it passed through."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from scalegate.contract import returns
 from scalegate.contract.returns import Return, Returns
@@ -204,3 +206,37 @@ def test_a_cluster_of_fixed_size_has_its_workers_in_its_manifest(world):
     world.ask("reserved-1", "reserved-2")
     assert world.at(100).spans(*WORK) == []
     assert world.manifests("RayCluster")[0]["spec"]["workerGroupSpecs"][0]["replicas"] == 2
+
+
+STEPS = st.tuples(
+    st.integers(0, 60), st.sampled_from(["reserved", "spot", "start", "kill"]), st.integers(0, 9)
+)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(STEPS, max_size=25))
+def test_whichever_pods_hand_demand_on_every_second_of_work_is_in_one_row(tmp_path_factory, steps):
+    world = Tracked(tmp_path_factory.getbasetemp() / "no manifests")
+    world.ray()
+    alive, asked, worked = {}, [], 0  # `alive` has each pod's start
+    for number, (pause, action, choice) in enumerate(steps):
+        worked += pause * sum(start is not None for start in alive.values())
+        world.at(world.now + pause)
+        pod = [*alive][choice % len(alive)] if alive else None
+        if action in ("reserved", "spot"):
+            world.ask(f"{action}-{number}")
+            alive[f"{action}-{number}"] = None
+            asked.append(world.now)
+        elif pod and action == "kill":
+            world.kill(pod)
+            del alive[pod]
+        elif pod and alive[pod] is None:
+            world.start(pod)
+            alive[pod] = world.now
+    while_open = world.spans(*WORK)
+    world.delete("ray")
+    for spans in while_open, world.at(world.now + 100).spans(*WORK):
+        assert sum(duration for _, duration in spans) == worked
+        assert len(alive) <= len(spans) <= len(asked)
+        assert {submitted for submitted, _ in spans} <= set(asked)
+    assert world.tracker.state.clusters == {}
