@@ -1,6 +1,7 @@
 """Ten minutes on a live cluster are recorded and replayed. `make test-simulation` runs this."""
 
 import collections
+import itertools
 import json
 import os
 import shlex
@@ -22,6 +23,7 @@ from tests.support.recorder import Recorder
 
 pytestmark = [pytest.mark.live_ray, pytest.mark.sandbox_only, pytest.mark.timeout(1200)]
 
+GIB = 2**30
 SECONDS = 610
 SEED = int(os.environ.get("SCALEGATE_TEST_SEED", "1"))
 
@@ -39,7 +41,8 @@ def held_by(version):
             # When a cluster shrinks, Kueue lowers the count in the spec and leaves the admission as it was.
             share = each["count"] and min(1, left[each["name"]] / each["count"])
             for resource, total in each.get("resourceUsage", {}).items():
-                held[each["flavors"][resource], resource] += share * float(parse_quantity(total))
+                amount = float(parse_quantity(total)) / (GIB if resource == "memory" else 1)
+                held[each["flavors"][resource], resource] += share * amount
     return held
 
 
@@ -53,7 +56,7 @@ def admitted_hours(versions, begin, end):
     return hours
 
 
-def test_a_replay_agrees_with_the_live_run_within_two_percent(scene, controller, tmp_path):
+def test_a_replay_agrees_with_the_live_run_within_two_percent(scene, controller, tmp_path, capsys):
     with (
         Stage(scene.backend, scene, Narrator()) as stage,
         History(scene.client, RAY_JOB, scene.namespace) as jobs,
@@ -63,7 +66,8 @@ def test_a_replay_agrees_with_the_live_run_within_two_percent(scene, controller,
         load.set_up()
         recorder.start()
         begin = json.loads((recorder.folder / "state.json").read_text())["state"]["started"]
-        load.at(0.4 * SECONDS, lambda: (recorder.kill(), recorder.start()))
+        load.at(0.4 * SECONDS, recorder.kill)
+        load.at(0.4 * SECONDS + 1, recorder.start, wait=False)
         load.play(SECONDS)
         end = time.time()
         recorder.stop()
@@ -77,16 +81,14 @@ def test_a_replay_agrees_with_the_live_run_within_two_percent(scene, controller,
         json.dumps({"begin": begin, "end": end, "hours": live, "events": watched})
     )
 
-    assert scene.events("Returned"), "no worker moved back"
-    assert len(recorder.rows(Kind.GAP)) == 1
     replay = shlex.split(recorder.log.splitlines()[-1])[1:]
     (variant,) = json.loads(run(sys.executable, "-m", "scalegate.cli", *replay, "-o", "json"))["variants"]
-    errors = {}
-    for pool in "reserved", "spot", "system":
-        for resource in "cpu", "memory":
-            real, replayed = (each[scene.unique(pool)][resource] for each in (live, variant["resourceHours"]))
-            errors[pool, resource] = replayed / real - 1
-            print(
-                f"{pool} {resource}: {real:.5g} live, {replayed:.5g} replayed, {errors[pool, resource]:+.2%}"
-            )
-    assert max(map(abs, errors.values())) <= 0.02, errors
+    errors = []
+    for pool, resource in itertools.product(("reserved", "spot", "system"), ("cpu", "memory")):
+        real, replayed = (each[scene.unique(pool)][resource] for each in (live, variant["resourceHours"]))
+        errors.append(replayed / real - 1)
+        with capsys.disabled():
+            print(f"\n{pool} {resource}: {real:.4f} live, {replayed:.4f} replayed, {errors[-1]:+.2%}", end="")
+    assert scene.events("Returned"), "no worker moved back"
+    assert len(recorder.rows(Kind.GAP)) == 1
+    assert max(map(abs, errors)) <= 0.02

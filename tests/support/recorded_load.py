@@ -21,6 +21,9 @@ SLOW_GROUPS = (
     Group("reserved", priority=10, pods=sandbox.PENDING),
     Group("spot", priority=1, pods=sandbox.PENDING),
 )
+SLOW_HEAD = SCALE_DOWN | {
+    "headGroupSpec": {"template": {"metadata": {"annotations": {sandbox.PODS: sandbox.PENDING}}}}
+}
 START_SECONDS = 5, 15
 
 
@@ -40,44 +43,51 @@ class RecordedLoad(contextlib.ExitStack):
     def set_up(self):
         """What exists before the recording begins."""
         scene = self._scene
-        scene.queue({"reserved": 4, "spot": 12}, "a", cohort="lab", borrowing={"reserved": 1})
-        scene.queue({"reserved": 3, "spot": 12}, "b", cohort="lab", borrowing={"reserved": 1})
+        scene.queue({"reserved": 4, "spot": 20}, "a", cohort="lab", borrowing={"reserved": 1})
+        scene.queue({"reserved": 3, "spot": 20}, "b", cohort="lab", borrowing={"reserved": 1})
         scene.apply(bundle.config_map())
         scene.apply(enable(scene.ray_cluster(name="live", queue="a", real=True, cluster=SCALE_DOWN)))
         self._start("tasks", queue="a", annotations={names.RETURN_AFTER: "20"})
+        self._finish_starting(
+            scene.wait_for(lambda: scene.pods("tasks", role="head"), "a head")[0]["metadata"]["name"]
+        )
         self._driver = self._stage.connect("live")
 
     def at(self, seconds, action, *args, **options):
         self._timetable.enter(seconds, 0, action, args, options)
 
     def play(self, seconds):
-        """Some work is still running at the end."""
-        self._vary(0, seconds, 3, self._set_live_actors)
-        self._vary(0, seconds, 5, lambda count: self._stand_ins["tasks"].gcs.set_tasks(count))
+        """All work comes after the recording has begun, and some is still running at its end."""
+        begin = 0.03 * seconds
+        self._vary(begin, seconds, range(4), self._set_live_actors)
+        self._vary(begin, seconds, range(6, 11), lambda count: self._stand_ins["tasks"].gcs.set_tasks(count))
         self.at(0.1 * seconds, self._start, "pods", queue="b", mode="pod")
         self._vary(
-            0.12 * seconds, 0.8 * seconds, 6, lambda count: self._stand_ins["pods"].gcs.set_actors(count)
+            0.12 * seconds,
+            0.8 * seconds,
+            range(2, 11),
+            lambda count: self._stand_ins["pods"].gcs.set_actors(count),
         )
         self.at(0.85 * seconds, self._delete, RAY_CLUSTER, "pods")
-        for number, begin in enumerate((0.2 * seconds, 0.6 * seconds)):
-            self.at(begin, self._start_job, f"job-{number}", self._random.randint(2, 3))
-            self.at(begin + self._random.uniform(90, 150), self._delete, RAY_JOB, f"job-{number}")
+        for number, submitted in enumerate((0.2 * seconds, 0.6 * seconds)):
+            self.at(submitted, self._start_job, f"job-{number}", self._random.randint(2, 3))
+            self.at(submitted + self._random.uniform(90, 150), self._delete, RAY_JOB, f"job-{number}")
         for number in range(6):
             pool, queue = self._random.choice(["reserved", "reserved", "spot"]), self._random.choice("ab")
             count, duration = self._random.randint(1, 2), self._random.randint(30, 90)
             job = batch_job(self._scene, f"batch-{number}", pool, 1, count, queue, duration)
             self.at(self._random.uniform(0, 0.8 * seconds), self._scene.apply, job)
-        self.at(0.5 * seconds, self._scene.set_quota, "reserved", 6, "a")
+        self.at(0.5 * seconds, self._scene.set_quota, "reserved", 8, "a")
         for tick in range(int(seconds) + 1):
             self.at(tick, self._let_pods_start)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             time.sleep(min(1, self._timetable.run(blocking=False) or 0.1))
 
-    def _vary(self, begin, end, most, set_count):
+    def _vary(self, begin, end, counts, set_count):
         count = 0
         while begin < end:
-            count = self._random.choice([each for each in range(most + 1) if each != count])
+            count = self._random.choice([each for each in counts if each != count])
             self.at(begin, set_count, count)
             begin += self._random.uniform(50, 110)
 
@@ -88,14 +98,14 @@ class RecordedLoad(contextlib.ExitStack):
 
     def _start(self, name, **options):
         self._scene.apply(
-            enable(self._scene.ray_cluster(*SLOW_GROUPS, name=name, cluster=SCALE_DOWN, **options))
+            enable(self._scene.ray_cluster(*SLOW_GROUPS, name=name, cluster=SLOW_HEAD, **options))
         )
         self._stand_in(name, name)
 
     def _start_job(self, name, actors):
         """It waits for a submission that never comes, so KubeRay asks no dashboard about it."""
         spec = {"submissionMode": "InteractiveMode", "entrypoint": None}
-        job = self._scene.ray_job(*SLOW_GROUPS, name=name, queue="b", cluster=SCALE_DOWN, spec=spec)
+        job = self._scene.ray_job(*SLOW_GROUPS, name=name, queue="b", cluster=SLOW_HEAD, spec=spec)
         self._scene.apply(enable(job))
 
         def begin():

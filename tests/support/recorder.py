@@ -63,12 +63,13 @@ class Recorder(contextlib.ExitStack):
         login = f"--kubeconfig={self.kubeconfig}"
         return [sys.executable, "-m", "scalegate.cli", "record", str(self.folder), login, *flags]
 
-    def start(self):
-        """Returns once it has listed everything and saved."""
+    def start(self, wait=True):
+        """`wait` is until it has listed everything and saved."""
         before = self._saved_until()
         with self._log.open("a") as log:
             self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
-        self.wait_for(lambda: self._saved_until() != before, "the recorder's first save")
+        if wait:
+            self.wait_for(lambda: self._saved_until() != before, "the recorder's first save")
 
     def wait_for(self, condition, what):
         def checked():

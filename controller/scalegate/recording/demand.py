@@ -1,6 +1,7 @@
 """Turns a cluster's worker pods into demand, which can pass through several pods and is still one row."""
 
 from collections.abc import Iterator
+from math import inf
 
 from scalegate.recording.items import alike, items_of, size_of
 from scalegate.recording.state import Cluster, Move, Worker
@@ -10,8 +11,10 @@ from scalegate.traces.rows import Kind, Row
 SETTLING = 10.0
 # Ray asks for the next group within a loop or two of giving up on a pod, and sometimes just before.
 HANDOVER = 30.0
-# Ray's autoscaler loops every 5 s: it sees an idle timeout half a loop late, and ends the pod a loop later.
-REMOVAL = 7.5
+# Ray's autoscaler loops every 5 s, so it notices new demand or an idle timeout half a loop late.
+NOTICING = 2.5
+# It stops an idle node in one loop, and removes the pod in the next.
+REMOVAL = NOTICING + 5
 
 OPEN = "open"
 UNSERVED = "got no worker"
@@ -75,12 +78,23 @@ def _hand_on(cluster: Cluster, old: Worker, ended: float) -> None:
         each
         for each in cluster.workers.values()
         if each.group in groups and each.created > old.created and not each.handed_on
-        if ended - SETTLING <= each.created <= old.awaited_until
+        if each.created <= old.awaited_until
+        if each.created >= ended - SETTLING or (old.ready is None and old.group in each.stands_in_for)
         if each.ended is None or each.ended > ended
     ]
+    if successors and old.ready is None:
+        _go_last(cluster, old, ended)
     for new in sorted(successors, key=lambda each: (each.created < ended - 1, abs(each.created - ended))):
         if share := min(wanted - old.handed_on, size_of(groups[new.group]) - new.taken_over):
             _take_over(new, old, share, _ran(old, ended))
+
+
+def _go_last(cluster: Cluster, old: Worker, ended: float) -> None:
+    """Ray serves demand in order, so whichever waiting pod it withdraws, the newest demand loses its pod."""
+    for each in cluster.workers.values():
+        waited_too = each.created < ended and min(each.ready or inf, each.ended or inf) > ended
+        if each.group == old.group and waited_too and not (each.taken_over or each.speculative):
+            each.submitted, old.submitted = sorted((each.submitted, old.submitted))
 
 
 def _take_over(new: Worker, old: Worker, share: int, ran: float) -> None:
@@ -124,8 +138,9 @@ def _row(uid: str, cluster: Cluster, worker: Worker, ended: float) -> Iterator[R
     group = cluster.groups.get(worker.group)
     if not (group and group.offers and cluster.manifest) or worker.handed_on:
         return
-    if cluster.of_job and cluster.head_ready is None:
-        return
+    unserved = worker.ready is None and not worker.ran_before
+    if cluster.of_job and (cluster.head_ready is None or (unserved and cluster.ended is not None)):
+        return  # a replay would keep the job waiting for a worker that it did without
     # Ray removes a worker one idle timeout after its work has ended, and a replay waits for that again.
     duration = _ran(worker, ended - group.idle_timeout - REMOVAL if worker.scaled_down else ended)
     if worker.speculative and duration < SETTLING:
@@ -141,5 +156,5 @@ def _row(uid: str, cluster: Cluster, worker: Worker, ended: float) -> Iterator[R
         kind=Kind.TASK if worker.moved else Kind.ACTOR,
         job=uid if cluster.of_job else "",
         after=round(max(0, worker.submitted - (cluster.head_ready or 0)), 3) if cluster.of_job else 0,
-        note=UNSERVED if worker.ready is None and not duration else "",
+        note=UNSERVED if unserved else "",
     )

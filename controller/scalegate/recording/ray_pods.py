@@ -5,6 +5,7 @@ from collections.abc import Collection
 from scalegate.contract.fields import dig
 from scalegate.contract.times import parse_time
 from scalegate.model.pods import Pod, parse_pod
+from scalegate.recording.demand import NOTICING
 from scalegate.recording.events import Seen
 from scalegate.recording.items import alike
 from scalegate.recording.state import Cluster, State, Worker
@@ -39,12 +40,13 @@ def _see_worker(state: State, cluster: Cluster, pod: Pod, seen: Seen, ready: flo
         if cluster.put_aside:
             return
         name, created = seen.obj["metadata"]["name"], seen.moment(pod.created)
+        asked = min(created, max(created - NOTICING, cluster.head_ready or created))
         worker = cluster.workers[pod.uid] = Worker(
             name=name,
             group=pod.group,
             replica=pod.replica or name,
             created=created,
-            submitted=state.submitted(created, running=ready is not None),
+            submitted=state.submitted(asked, running=ready is not None),
             speculative=pod.group in cluster.probing and ready is None,
         )
     if worker.ready is not None:

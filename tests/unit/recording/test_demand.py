@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from scalegate.contract import returns
 from scalegate.contract.returns import Return, Returns
-from scalegate.recording.demand import REMOVAL
+from scalegate.recording.demand import NOTICING, REMOVAL
 from scalegate.traces.rows import Kind
 from tests.support.objects import T0
 from tests.support.scene import Group
@@ -66,6 +66,20 @@ def test_a_pod_that_comes_again_in_the_next_group_keeps_its_submit_time(world, d
     assert [row.submitted for row in world.rows(*WORK)] == [10, 10]
     world.at(170).start("spot-1")
     assert world.at(500).spans(*WORK) == [(10, 330), (10, 480)]
+
+
+def test_the_newest_demand_falls_back_whichever_pod_is_withdrawn_and_however_late(world):
+    world.ray()
+    world.ask("head-1")
+    world.start("head-1")
+    world.at(10).ask("reserved-1")
+    world.at(11).ask("reserved-2")
+    world.gate("reserved")
+    world.at(12).ask("spot-1")
+    world.at(40).remove("reserved-1")
+    world.at(50).start("reserved-2")
+    world.at(60).start("spot-1")
+    assert world.at(100).spans(*WORK) == [(10 - NOTICING, 50), (11 - NOTICING, 40)]
 
 
 def test_demand_passes_through_three_groups(world):

@@ -48,11 +48,12 @@ def run_job(world, name, begin):
     world.at(begin + 60).start(f"head-{name}")
     world.at(begin + 65).ask(f"reserved-{name}", of=cluster)
     world.at(begin + 80).start(f"reserved-{name}")
+    world.at(begin + 190).ask(f"spot-{name}", of=cluster)
     world.at(begin + 200).change(
         name, status={"jobDeploymentStatus": "Complete", "endTime": stamp(world.now)}
     )
     world.at(begin + 260).delete(cluster)
-    world.kill(f"head-{name}", f"reserved-{name}")
+    world.kill(f"head-{name}", f"reserved-{name}", f"spot-{name}")
     world.delete(name)
 
 
@@ -60,7 +61,7 @@ def test_a_jobs_work_counts_from_its_head_and_ends_with_the_job(world):
     run_job(world, "job", 100)
     job, work = world.at(1000).rows(Kind.JOB, Kind.ACTOR, Kind.CLUSTER)
     assert (job.kind, job.submitted, job.duration) == (Kind.JOB, 100, 140)
-    assert (work.job, work.cluster, work.after, work.duration) == (job.job, job.cluster, 5, 120)
+    assert (work.job, work.cluster, work.after, work.duration) == (job.job, job.cluster, 2.5, 120)
 
 
 def test_finished_work_leaves_nothing_in_memory_and_jobs_share_a_manifest(world):
