@@ -1,5 +1,6 @@
 """scalegate as users get it: from a wheel and from a git URL, installed and run outside the checkout."""
 
+import importlib.metadata
 import os
 import re
 import shutil
@@ -36,6 +37,10 @@ class Installed:
     def files(self):
         return files_of(self.packages / "scalegate")
 
+    def requirements(self):
+        (distribution,) = importlib.metadata.distributions(name="scalegate", path=[str(self.packages)])
+        return distribution.requires
+
 
 def files_of(package):
     files = (each for each in package.rglob("*") if each.is_file() and each.suffix != ".pyc")
@@ -69,8 +74,10 @@ def git(repository, tmp_path_factory):
     return Installed(tmp_path_factory.mktemp("git"), f"git+{repository.as_uri()}")
 
 
-def test_both_installs_have_every_file(repository, wheel, git):
+def test_both_installs_have_every_file_and_the_same_extras(repository, wheel, git):
+    """So the demo, which is played from the wheel, would be the same from the git URL."""
     assert wheel.files() == git.files() == files_of(repository / "controller/scalegate")
+    assert wheel.requirements() == git.requirements()
 
 
 def test_the_plain_install_has_no_ray_and_its_demo_says_what_to_install(git):
@@ -78,6 +85,15 @@ def test_the_plain_install_has_no_ray_and_its_demo_says_what_to_install(git):
     done = subprocess.run([git.program, "demo"], capture_output=True, text=True, **git.outside)
     assert (done.returncode, done.stdout) == (1, "")
     assert re.fullmatch(r"error: the demo needs ray.*scalegate\[demo\]\n", done.stderr)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_simulate(request, source, repository, tmp_path):
+    installed, report = request.getfixturevalue(source), tmp_path / "report.html"
+    scenario = repository / "examples/two-teams/scenario.yaml"
+    output = run(installed.program, "simulate", scenario, f"--report={report}", **installed.outside)
+    assert re.search(r"Speech needs 2 +transcribe +reserved=2 spot=0 +reserved=0 spot=2", output), output
+    assert "<svg" in report.read_text()
 
 
 @pytest.mark.sandbox_only
