@@ -8,6 +8,8 @@ from typing import Any
 from scalegate.contract import names
 from scalegate.contract.fields import Json, dig, worker_groups
 from scalegate.contract.settings import CLUSTER_SETTINGS, NAMESPACE_SETTINGS
+from scalegate.explain.inputs.snapshot import Entry, Snapshot
+from scalegate.explain.inputs.subjects import subjects_in
 from scalegate.kube.client import Object
 from scalegate.manifests.ray_objects import as_cluster
 from scalegate.model.parsing import ELASTIC_ANNOTATION, KUEUE, QUEUE_LABEL
@@ -86,7 +88,7 @@ def cleaned(obj: Json) -> Object:
 
 
 def cleaned_ray_object(obj: Json, *, new: bool) -> Object:
-    """Unless it is `new`, its `replicas` are where the autoscaler has put them, and no wish of the user's."""
+    """Unless it is `new`, its `replicas` are the autoscaler's and not the user's. Raises a FieldError."""
     result = cleaned(obj)
     cluster = as_cluster(result)
     spec = cluster["spec"]
@@ -100,7 +102,17 @@ def cleaned_ray_object(obj: Json, *, new: bool) -> Object:
         for key in ("containers", "initContainers"):
             for container in dig(template, "spec", key) or []:
                 _clean_container(container)
+    _check_readable(result)
     return result
+
+
+def _check_readable(manifest: Object) -> None:
+    """The API server takes some specs that KubeRay refuses. A row that named one would stop the replay."""
+    snapshot = Snapshot(live=False)
+    snapshot.add(Entry(manifest, source="the recording"))
+    subjects_in(snapshot)
+    if snapshot.bad:
+        raise snapshot.bad[0][1]
 
 
 def _clean_container(container: Object) -> None:

@@ -77,7 +77,9 @@ def _hand_on(cluster: Cluster, old: Worker, ended: float) -> None:
     successors = [
         each
         for each in cluster.workers.values()
-        if each.group in groups and each.created > old.created and not each.handed_on
+        if each.group in groups and not each.handed_on
+        # A pod that came during a gap is dated only to the second.
+        if each.created > old.created - (0 if each.group == old.group else 1)
         if each.created <= old.awaited_until
         if each.created >= ended - SETTLING or (old.ready is None and old.group in each.stands_in_for)
         if each.ended is None or each.ended > ended

@@ -171,9 +171,12 @@ def _life(uid: str, subject: Subject, ended: float) -> Row:
 
 
 def _busy(cluster: Cluster, until: float) -> Iterator[Row]:
-    if cluster.busy_since is not None and until > cluster.busy_since:
-        duration = round(until - cluster.busy_since, 3)
-        yield Row(submitted=cluster.busy_since, duration=duration, cluster=cluster.manifest, kind=Kind.DRIVER)
+    if cluster.busy_since is None or cluster.head_ready is None:
+        return
+    if until > (since := max(cluster.busy_since, cluster.head_ready)):
+        yield Row(
+            submitted=since, duration=round(until - since, 3), cluster=cluster.manifest, kind=Kind.DRIVER
+        )
 
 
 def _groups(parsed: clusters.Cluster, obj: Json) -> dict[str, Group]:

@@ -103,10 +103,12 @@ def test_the_workers_of_a_service_name_the_service(world):
 
 def test_what_kept_a_cluster_from_being_idle_is_a_driver(world):
     world.ray(annotations={names.IDLE_SECONDS: "600"})
+    world.ask("head-1")
+    world.at(15).start("head-1")
     world.at(20).report(busy="a driver")
     world.at(310).report(idle_since=T0 + 300, expires_at=T0 + 900)
     world.at(400).report(busy="a notebook")
-    assert world.at(500).spans(Kind.DRIVER) == [(0, 300), (400, 100)]
+    assert world.at(500).spans(Kind.DRIVER) == [(15, 285), (400, 100)]
 
 
 def test_work_from_before_the_recording_counts_from_its_start_and_in_its_order(world):
@@ -124,7 +126,7 @@ def test_work_from_before_the_recording_counts_from_its_start_and_in_its_order(w
 
 
 def test_other_work_runs_while_it_is_admitted(world):
-    add_queue(world, reserved=None, gpu=4, spot=4)
+    add_queue(world, gpu=4, spot=4)
     world.at(10)
     submit(world, "batch", {"gpu": 3}, spec={"priority": 7})
     admit(world.at(50), "batch", {"gpu": 3})
