@@ -18,6 +18,7 @@ from benchmarks.run import Run
 PARTS = (
     "decisions",
     "growth",
+    "simulation",
     "extension",
     "latency",
     "fallback",

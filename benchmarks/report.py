@@ -2,7 +2,7 @@
 
 import math
 
-AT_LEAST = {"speedup_vs_tuned_ray": 30}
+AT_LEAST = {"speedup_vs_tuned_ray": 30, "simulated_per_real": 40_000}
 AT_MOST = {
     "gate_vs_floor": 2,
     "fleet_gate_vs_floor": 2,
@@ -15,6 +15,8 @@ AT_MOST = {
     "cpu_growth_10x": 12,
     "decision_growth_10x": 12,
     "reclaim_any_cpu_s": 1,
+    "simulation_growth_10x": 12,
+    "simulation_rss_mib": 1024,
     "herd_most_writes_to_a_cluster": 1,
 }
 

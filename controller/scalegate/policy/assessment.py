@@ -116,10 +116,20 @@ class Assessment:
 
 
 def assess(
-    view: View, scope: Scope, memory: Memory, now: float, timers: Timers, *, explained: bool = True
+    view: View,
+    scope: Scope,
+    memory: Memory,
+    now: float,
+    timers: Timers,
+    *,
+    explained: bool = True,
+    ledger: Ledger | None = None,
 ) -> Assessment:
-    """Changes none of its arguments. Unless `explained`, problems and past fallbacks are left out."""
-    memory, ledger, faults = memory.copy(), Ledger(view), Faults()
+    """Changes none of its arguments but `ledger`, which is charged with what the waiting Workloads will get.
+
+    Unless `explained`, problems and past fallbacks are left out.
+    """
+    memory, ledger, faults = memory.copy(), ledger or Ledger(view), Faults()
     memory.promises = [promise for promise in memory.promises if now < promise.until]
     stopwatch = Stopwatch(memory.gate_clocks, now)
     waiting = waiting_in(scope, ledger, faults)

@@ -132,6 +132,14 @@ class Ledger:
             for reclaimed in self._reclaimed.get(id(path[-1]), {}).values():
                 reclaimed.follow(queue.name)
 
+    def catch_up(self, queue: ClusterQueue, change: Usage) -> None:
+        """For a ledger that outlives a decision: the queue's usage in the view has changed by this much."""
+        self.charges += 1
+        self.answers, self._ranked, self._reclaimed = {}, {}, {}
+        for slot, amount in change.items():
+            if (True, queue.name, slot) in self._accounts:  # any other is read from the view later
+                use(self._path(queue, slot), amount)
+
     def _reclaimed_in(self, queue: ClusterQueue, slot: Slot, key: float | None) -> Reclaimed:
         known = self._reclaimed.setdefault(id(self._path(queue, slot)[-1]), {})
         if key not in known:

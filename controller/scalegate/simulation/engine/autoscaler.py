@@ -11,13 +11,13 @@ from scalegate.autoscaler.probes import Probes
 from scalegate.policy.memory import Timers
 from scalegate.simulation.engine.agenda import Phase
 from scalegate.simulation.engine.idling import Idling
-from scalegate.simulation.engine.kuberay import RayCluster, Replica
+from scalegate.simulation.engine.kuberay import RayCluster
 from scalegate.simulation.engine.node_types import NodeType
 from scalegate.simulation.engine.packing import Order
 from scalegate.simulation.engine.publishing import Publisher
+from scalegate.simulation.engine.records import Replica, State
 from scalegate.simulation.engine.returning import Returning
-from scalegate.simulation.engine.scaling import Plan, Scaler
-from scalegate.simulation.engine.work import State
+from scalegate.simulation.engine.scaling import Plan, Scaler, has_loose_ends
 
 # Ray's defaults.
 ALLOCATE_TIMEOUT = 3600.0
@@ -73,6 +73,8 @@ class Autoscaler:
             if self._looped_at > -math.inf:
                 self._restart()
             return
+        if cluster.changed and not cluster.coming and self.returning and self.returning.moving:
+            self.hurry()  # the extension looks often for a replacement that starts
         soon = not self._shortcuts or (cluster.changed and self._has_business())
         cluster.changed = soon and cluster.changed
         at = min(self._hurry_at, self._agenda.tick(self.number, 0 if soon else self.next_deadline()))
@@ -100,11 +102,9 @@ class Autoscaler:
         cluster = self.cluster
         return bool(
             cluster.work.waiting
-            or any(host.state < State.STARTING for host in cluster.coming)
+            or has_loose_ends(cluster)
             or (self.returning and self.returning.active)
             or (self.idling and not cluster.work)
-            or any(gate.probe for gate in cluster.gates.values())
-            or any(len(replicas) < each.pool.min_replicas for each, replicas in cluster.replicas.items())
             or any(at <= self._looped_at for at, _ in self._idle_replicas())
         )
 
@@ -145,7 +145,8 @@ class Autoscaler:
             cluster.work.place()
             self._launched_at = now if launches else self._launched_at
             # After a plain launch for one kind of work, the next loop would find all of it provided for.
-            is_plain = launches == plan.launches and not plan.caps and len(cluster.work.waiting) <= 1
+            kinds = sum(len(line.lots) if line.gang_size else 1 for line in cluster.work.waiting.values())
+            is_plain = launches == plan.launches and not plan.caps and kinds <= 1
             if not is_plain or (returning and returning.active and removals):
                 cluster.touch()
         if self.idling and self.may_idle and not cluster.work:
@@ -197,13 +198,15 @@ class Autoscaler:
                             yield since + wait, replica
 
     def _idle_to_remove(self, plan: Plan, now: float) -> list[Replica]:
-        kept = self.returning.wanted if self.returning else {}
         going: list[Replica] = []
+        if not (due := [pair for pair in self._idle_replicas() if pair[0] <= now]):
+            return going
+        kept = self.returning.wanted if self.returning else {}
         left = {node_type: len(replicas) for node_type, replicas in self.cluster.replicas.items()}
-        for at, replica in sorted(self._idle_replicas(), key=lambda pair: pair[0]):
+        for _, replica in sorted(due, key=lambda pair: pair[0]):
             node_type = replica[0].type
             needed = node_type.name in kept or any(host in plan.useful for host in replica)
-            if at <= now and not needed and left[node_type] > node_type.pool.min_replicas:
+            if not needed and left[node_type] > node_type.pool.min_replicas:
                 left[node_type] -= 1
                 going.append(replica)
         return going

@@ -8,6 +8,7 @@ from scalegate.model.cost_rules import KueueConfig
 from scalegate.model.queues import Slot, Usage
 from scalegate.model.view import View
 from scalegate.model.workloads import Workload
+from scalegate.quota.ledger import Ledger
 from scalegate.simulation import history
 
 K = TypeVar("K")
@@ -23,6 +24,8 @@ class MeteredView(View):
         self.used: defaultdict[str, Usage] = defaultdict(dict)  # by ClusterQueue, like the next
         self.used_by_fallbacks: defaultdict[str, Usage] = defaultdict(dict)
         self.recounted: dict[str, None] = {}  # the queues whose usage has changed since the books looked
+        self._unledgered: dict[str, Usage] = {}  # by queue, the change since the ledger was asked for
+        self._ledger = Ledger(self)
         self.released: dict[str, Workload] = {}  # by owner, the last that gave its quota back
 
     def put(self, kind: str, uid: str, record: object) -> object:
@@ -32,22 +35,34 @@ class MeteredView(View):
             self.released[old.owner_uid] = old
         if isinstance(record, Workload) and record.reserved_in:
             self._count(record, 1)
+        elif kind in ("ClusterQueue", "Cohort"):
+            self._ledger, self._unledgered = Ledger(self), {}
         return old
 
     def usage(self, queue: str) -> Usage:
         return self.used[queue]
 
+    def ledger(self) -> Ledger:
+        """It is kept, since summing a cohort anew is much of a decision. Give back what you charge to it."""
+        for name, change in self._unledgered.items():
+            if queue := self.queue_named.one(name):
+                self._ledger.catch_up(queue, change)
+        self._unledgered.clear()
+        return self._ledger
+
     def _count(self, workload: Workload, sign: int) -> None:
         queue, fallbacks = workload.reserved_in, self.fallback_pod_sets.get(workload.owner_uid, ())
+        used, change = self.used[queue], self._unledgered.setdefault(queue, {})
         self.recounted[queue] = None
         for name, holding in workload.holdings.items():
-            if not holding.count:
-                continue
-            pods, cost = sign * holding.count, holding.cost
-            for totals in (self.used, self.used_by_fallbacks) if name in fallbacks else (self.used,):
-                usage = totals[queue]
+            if pods := sign * holding.count:
+                cost, fallen_back = holding.cost, self.used_by_fallbacks[queue] if name in fallbacks else None
                 for resource, flavor in holding.flavors.items():
-                    usage[flavor, resource] = usage.get((flavor, resource), 0) + pods * cost.get(resource, 0)
+                    slot, amount = (flavor, resource), pods * cost.get(resource, 0)
+                    used[slot] = used.get(slot, 0) + amount
+                    change[slot] = change.get(slot, 0) + amount
+                    if fallen_back is not None:
+                        fallen_back[slot] = fallen_back.get(slot, 0) + amount
 
 
 class Books:
@@ -109,6 +124,8 @@ def _extend(series_by_key: dict[K, _Series], values: Mapping[K, int], now: float
         series = series_by_key.get(key)
         if series is None:
             series = series_by_key[key] = []
+        elif series and series[-1][1] == value:
+            continue
         elif series and series[-1][0] == now:
             series.pop()
         if value != (series[-1][1] if series else 0):

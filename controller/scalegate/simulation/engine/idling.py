@@ -68,7 +68,7 @@ class Idling:
             cluster.stop(Life.DELETED if decision.ending is Ending.DELETE else Life.SUSPENDED)
         elif status.expired_at is None:
             self.due_at = min(status.expires_at, decision.wake_at or math.inf)
-        else:
-            self.due_at = min(
-                max(now, status.expired_at + self._timers.idle_grace), decision.wake_at or math.inf
-            )
+        elif now < (graced_at := status.expired_at + self._timers.idle_grace):
+            self.due_at = graced_at
+        else:  # its owner still gets the whole warning. After that only a pending slice can stand in the way
+            self.due_at = now if now < graced_at + self._timers.idle_warning else math.inf

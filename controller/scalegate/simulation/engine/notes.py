@@ -28,6 +28,12 @@ def notes_on(manifests: Snapshot, world: World) -> list[str]:
             )
     notes = [f"{listed(titles)}: {sentence}." for sentence, titles in users.items()]
     notes += unmodelled((entry.obj for entry in manifests.of(*_KUEUES, *CLUSTER_SPEC)), manifests.config)
+    if world.cut_short:
+        notes.append(
+            f"Variant {world.platform.variant.name} still had a backlog after "
+            f"{world.agenda.now / 86400:.0f} days, and was stopped there. "
+            "What still waited counts as never run."
+        )
     if times := world.platform.kueue.over_admissions:
         notes.append(
             f"Kueue admitted more than a cohort had {times} time(s), as Kueue 0.19.2 does when "

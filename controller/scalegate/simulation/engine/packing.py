@@ -1,15 +1,17 @@
 """A model of the scheduler in Ray's autoscaler: which nodes it would launch for the work that waits."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
+from operator import itemgetter
 
 from scalegate.contract.fallback import preference
 from scalegate.simulation.engine.node_types import UNIT, Bundle, NodeType
-from scalegate.simulation.engine.work import Host, Lot
+from scalegate.simulation.engine.records import Host, Line
 
+_ANY_NUMBER = 1 << 30
+_TURNS = 32  # equal groups take turns node by node, or for a huge demand in at least so many rounds
 _Missing = dict[Bundle, int]  # the greatest bundle first
 
 
@@ -52,66 +54,90 @@ class Packing:
 
 
 def pack(
-    lots: Sequence[Lot], hosts: Iterable[Host], may_launch: Mapping[Source, int], order: Order
+    lines: Collection[Line], hosts: Iterable[Host], may_launch: Mapping[Source, int], order: Order
 ) -> Packing:
     """Fills `hosts` in their order, then launches the best node for what is left, again and again."""
     packing = Packing()
-    if not lots:
+    if not lines:
         return packing
-    nodes = [_Node(host.type, host.free.copy(), host) for host in hosts]
-    sources = {source: count for source, count in may_launch.items() if count > 0}
-    gangs = (lot for lot in lots if lot.is_gang)
-    for gang in sorted(gangs, key=lambda lot: (not lot.one_a_host, -lot.count * lot.bundle.items)):
-        tried, left = [_Node(n.type, n.free.copy(), n.host, n.tier, n.used) for n in nodes], dict(sources)
-        if _place({gang.bundle: gang.count}, 1 if gang.one_a_host else gang.count, tried, left, order):
+    able = frozenset[NodeType]().union(*(line.bundle.node_types for line in lines))
+    nodes = [
+        _Node(host.type, host.free.copy(), host)
+        for host in hosts
+        if host.type in able and (not host.running or any(line.bundle.times_in(host.free) for line in lines))
+    ]
+    sources = {source: count for source, count in may_launch.items() if count > 0 and source[0] in able}
+    gangs = (line for line in lines if line.gang_size)
+    for line in sorted(gangs, key=lambda each: (not each.one_a_host, -each.gang_size * each.bundle.items)):
+        for placed in range(len(line.lots)):
+            tried, left = [_Node(n.type, n.free.copy(), n.host, n.tier, n.used) for n in nodes], dict(sources)
+            if not _place_gang(line, tried, left, order):
+                packing.gangs_left += len(line.lots) - placed
+                break
             nodes, sources = tried, left
-        else:
-            packing.gangs_left += 1
-    counts = Counter[Bundle]()
-    for lot in lots:
-        if not lot.is_gang:
-            counts[lot.bundle] += lot.count
-    missing = {bundle: counts[bundle] for bundle in sorted(counts, key=lambda each: each.size, reverse=True)}
-    _place(missing, counts.total(), nodes, sources, order)
+    singles = sorted((line for line in lines if not line.gang_size), key=lambda each: each.bundle.size)
+    missing = {line.bundle: line.bundles for line in reversed(singles)}
+    _fill_all(nodes, missing, _ANY_NUMBER)
+    launches = packing.launches
     for node in nodes:
         if node.host is None:
-            packing.launches[node.type, node.tier] = packing.launches.get((node.type, node.tier), 0) + 1
+            launches[node.type, node.tier] = launches.get((node.type, node.tier), 0) + 1
         elif node.used:
             packing.useful.append(node.host)
+    for source, _, count in _launch(missing, _ANY_NUMBER, sources, order):
+        launches[source] = launches.get(source, 0) + count
     return packing
 
 
-def _place(
-    missing: _Missing, most: int, nodes: list[_Node], sources: dict[Source, int], order: Order
-) -> bool:
-    """`most` bundles of a kind go on one node. Returns whether all have found one."""
+def _place_gang(line: Line, nodes: list[_Node], sources: dict[Source, int], order: Order) -> bool:
+    missing, most = {line.bundle: line.gang_size}, 1 if line.one_a_host else _ANY_NUMBER
+    _fill_all(nodes, missing, most)
+    for (node_type, tier), free, count in _launch(missing, most, sources, order):
+        nodes += [_Node(node_type, free.copy(), None, tier, True) for _ in range(count)]
+    return not missing
+
+
+def _fill_all(nodes: list[_Node], missing: _Missing, most: int) -> None:
+    """`most` bundles of a kind go on one node."""
     for node in nodes:
         if not missing:
-            return True
+            return
         if taken := _fill(node.type, node.free, missing, most):
             node.used = True
-            _subtract(missing, taken)
+            _subtract(missing, taken, 1)
+
+
+def _launch(
+    missing: _Missing, most: int, sources: dict[Source, int], order: Order
+) -> Iterator[tuple[Source, list[int], int]]:
+    """Each time the best source, what stays free on one of its nodes, and how many such nodes to launch."""
     while missing:
-        best = None
+        options = []
         for source in sources:
             node_type, tier = source
             free = list(node_type.total)
             if taken := _fill(node_type, free, missing, most):
-                rank = (
-                    tier,
-                    _rank(node_type, taken, order.by_priority, order.availability.get(node_type, 1.0)),
-                )
-                if best is None or rank > best[0]:
-                    best = rank, source, free, taken
-        if best is None:
-            return False
-        _, source, free, taken = best
-        nodes.append(_Node(source[0], free, None, source[1], True))
-        _subtract(missing, taken)
+                rank = _rank(node_type, taken, order.by_priority, order.availability.get(node_type, 1.0))
+                options.append(((tier, rank), source, free, taken))
+        if not options:
+            return
+        best, source, free, taken = max(options, key=itemgetter(0))
+        # It stays the best for as long as every source would be filled as it is now.
+        per_node = dict(taken)
+        again = min(
+            (missing[bundle] - count) // per_node[bundle]
+            for *_, others in options
+            for bundle, count in others
+            if bundle in per_node
+        )
+        if (equals := sum(option[0] == best for option in options)) > 1:
+            again //= _TURNS * equals
+        count = min(1 + again, sources[source])
+        _subtract(missing, taken, count)
         # Ray puts the group at the end of its list, so equal groups take turns.
-        if left := sources.pop(source) - 1:
+        if left := sources.pop(source) - count:
             sources[source] = left
-    return True
+        yield source, free, count
 
 
 def _fill(
@@ -127,9 +153,9 @@ def _fill(
     return taken
 
 
-def _subtract(missing: _Missing, taken: Iterable[tuple[Bundle, int]]) -> None:
+def _subtract(missing: _Missing, taken: Iterable[tuple[Bundle, int]], nodes: int) -> None:
     for bundle, count in taken:
-        missing[bundle] -= count
+        missing[bundle] -= count * nodes
         if not missing[bundle]:
             del missing[bundle]
 

@@ -35,6 +35,7 @@ class Platform:
     kueue: Kueue
     resource_quotas: ResourceQuotas | None  # None where no namespace ever has one
     node_pools: NodePools | None  # None where there are always enough nodes
+    pod_start: float = 0.0
     owners: dict[str, tuple[Owner, str]] = field(default_factory=dict)  # by job, with its ClusterQueue
     touched: dict[str, None] = field(default_factory=dict)  # the UIDs of the clusters that have changed
     serials: "count[int]" = field(default_factory=count)

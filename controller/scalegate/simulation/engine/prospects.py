@@ -4,12 +4,12 @@ import math
 
 from scalegate.model.pods import PodShape
 from scalegate.model.queues import ClusterQueue, Slot
-from scalegate.model.view import View
 from scalegate.model.workloads import Workload
-from scalegate.quota.ledger import Ledger, Rank
+from scalegate.quota.ledger import Rank
+from scalegate.simulation.engine.books import MeteredView
 from scalegate.simulation.engine.kuberay import RayCluster
 from scalegate.simulation.engine.node_types import NodeType
-from scalegate.simulation.engine.work import State
+from scalegate.simulation.engine.records import State
 from scalegate.simulation.kueue.claims import terms_of
 
 # For each resource group, the flavors that a pod may use, each with what the pod costs there.
@@ -19,14 +19,9 @@ _Needs = list[list[list[tuple[Slot, int]]]]
 class Prospects:
     """Each answer is an upper bound: it takes no account of what others are about to be given."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: MeteredView) -> None:
         self._view = view
-        self._ledger: Ledger | None = None
         self._needs: dict[tuple[str, str, bool, int], tuple[PodShape, _Needs]] = {}
-
-    def refresh(self) -> None:
-        """Call it when quota or its use may have changed."""
-        self._ledger = None
 
     def could_grow(self, cluster: RayCluster) -> bool:
         """Whether a group that is gated or waits might get one more replica, or in pod mode a pod."""
@@ -74,23 +69,18 @@ class Prospects:
         return all(
             any(
                 all(n * hosts <= queue.quotas[slot].nominal - used.get(slot, 0) for slot, n in costs)
-                and all(n * hosts <= self._quota().available(queue, slot) for slot, n in costs)
+                and all(n * hosts <= self._view.ledger().available(queue, slot) for slot, n in costs)
                 for costs in flavors
             )
             for flavors in self._needs_of(queue, cluster.namespace, node_type.shape, not cluster.whole)
         )
 
     def _fits(self, queue: ClusterQueue, needs: _Needs, pods: int, priority: int) -> bool:
-        ledger, rank = self._quota(), Rank(priority, -math.inf)
+        ledger, rank = self._view.ledger(), Rank(priority, -math.inf)
         return all(
             any(all(n * pods <= ledger.room(queue, slot, rank) for slot, n in costs) for costs in flavors)
             for flavors in needs
         )
-
-    def _quota(self) -> Ledger:
-        if self._ledger is None:
-            self._ledger = Ledger(self._view)
-        return self._ledger
 
     def _needs_of(self, queue: ClusterQueue, namespace: str, shape: PodShape, as_pod: bool) -> _Needs:
         """A shape is slow to hash, so it goes by identity, and is kept so that its identity stays its own."""

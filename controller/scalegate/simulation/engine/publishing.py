@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from scalegate.contract import names
+from scalegate.contract.status import AutoscalerStatus
 from scalegate.model.clusters import Cluster, Group
 from scalegate.model.pods import Pod
 from scalegate.model.view import View
 from scalegate.simulation.engine.kuberay import Life, RayCluster
-from scalegate.simulation.engine.work import Host, State
+from scalegate.simulation.engine.records import Host, State
 
 
 class Publisher:
@@ -31,6 +32,7 @@ class Publisher:
             cluster.gates,
             cluster.room,
             cluster.status,
+            cluster.wants,
             cluster.refusal,
             cluster.created,
         )
@@ -46,7 +48,7 @@ class Publisher:
                 groups=tuple(map(self._group, written.groups, sizes)),
                 gates=cluster.gates,
                 room=cluster.room,
-                autoscaler=cluster.status,
+                autoscaler=cluster.status or AutoscalerStatus(uid=cluster.uid, wants=cluster.wants),
                 conditions=(cluster.refusal,) if cluster.refusal else (),
                 marks={**(written.marks or {}), names.IDLE_EXPIRED: "true"} if expired else written.marks,
                 return_after=written.return_after if uses_room else None,
@@ -61,8 +63,10 @@ class Publisher:
             self._view.pods.put(uid, None)
             del shown[uid]
         for uid, host in hosts.items():
-            if host.state is not shown.get(uid, State.NO_POD):
-                shown[uid] = host.state
+            # No decision tells a pod that starts from one that runs.
+            state = State.STARTING if host.state is State.RUNNING else host.state
+            if state is not shown.get(uid, State.NO_POD):
+                shown[uid] = state
                 self._view.pods.put(uid, self._pod(host))
 
     def remove(self) -> None:
@@ -91,5 +95,5 @@ class Publisher:
             replica=host.replica,
             node="node" if state >= State.STARTING else "",
             unschedulable="no node has room" if state is State.NO_NODE else None,
-            running=state is State.RUNNING,
+            running=state >= State.STARTING,
         )

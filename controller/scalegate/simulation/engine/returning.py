@@ -10,12 +10,11 @@ from scalegate.autoscaler.returns.mover import Mover
 from scalegate.autoscaler.returns.moves import POD_WITHIN, START_WITHIN
 from scalegate.autoscaler.returns.obstacles import BETWEEN_TASKS
 from scalegate.contract.returns import DRAINING, STARTING, WITHDRAWING
-from scalegate.contract.status import AutoscalerStatus
-from scalegate.simulation.engine.kuberay import RayCluster, Replica
+from scalegate.simulation.engine.kuberay import RayCluster
 from scalegate.simulation.engine.node_types import UNIT, NodeType
 from scalegate.simulation.engine.packing import Tier
+from scalegate.simulation.engine.records import Host, Replica, State
 from scalegate.simulation.engine.scaling import Plan, Scaler
-from scalegate.simulation.engine.work import Host, State
 from scalegate.simulation.history import Return
 
 
@@ -63,6 +62,8 @@ class Returning:
         self._nodes = _Nodes(cluster)
         self._mover = Mover(self._nodes)
         self._sources = [each for each in cluster.replicas if each.returns_to]
+        self.targets: list[NodeType] = []  # the groups that a worker is old enough to move to
+        self.ripe_at = math.inf  # when there will be more of those
         self.room_in_sight = False  # the controller's side sets it
         self.moving = False
         self.due_at = math.inf  # when a loop would find something new, with nothing else changing
@@ -75,21 +76,20 @@ class Returning:
     def restart(self) -> None:
         self._mover, self.moving, self.room_in_sight, self.wanted = Mover(self._nodes), False, False, {}
 
-    def candidates(self, now: float) -> tuple[list[NodeType], float]:
-        """The groups with a working replica that is old enough to move, and when the next one will be."""
-        groups, next_at = [], math.inf
+    def survey(self, now: float) -> None:
+        """Sets `targets` and `ripe_at`. Call it when the cluster has changed, or `ripe_at` has come."""
+        names: set[str] = set()
+        self.ripe_at = math.inf
         for node_type in self._sources:
-            replicas, due = self._cluster.replicas[node_type], False
+            replicas, at = self._cluster.replicas[node_type], math.inf
             for replica in replicas if len(replicas) > node_type.pool.min_replicas else ():
-                if (
-                    _runs(replica)
-                    and any(host.running for host in replica)
-                    and not any(map(_is_held, replica))
-                ):
-                    at = max(host.since for host in replica) + self._after
-                    due, next_at = due or at <= now, next_at if at <= now else min(next_at, at)
-            groups += [node_type] * due
-        return groups, next_at
+                if replica[0].since + self._after < at and _could_move(replica):
+                    at = min(at, max(host.since for host in replica) + self._after)
+            if at <= now:
+                names.update(node_type.returns_to)
+            else:
+                self.ripe_at = min(self.ripe_at, at)
+        self.targets = [each for each in self._cluster.replicas if each.name in names]
 
     def amend(self, scaler: Scaler, plan: Plan, idle: list[Replica], now: float) -> list[Replica]:
         """Adds replacements to the plan. Returns the replicas that go, besides `idle` and the withdrawn."""
@@ -127,8 +127,8 @@ class Returning:
 
     def show(self, wants: tuple[tuple[str, int], ...]) -> None:
         cluster = self._cluster
-        if wants != (cluster.status.wants if cluster.status else ()):
-            cluster.status = replace(cluster.status or AutoscalerStatus(uid=cluster.uid), wants=wants)
+        if wants != cluster.wants:
+            cluster.wants = wants
             cluster.reshape()
 
     def _deadlines(self, look: records.Look) -> Iterator[float]:
@@ -144,7 +144,7 @@ class Returning:
 
     def _look(self, scaler: Scaler, plan: Plan, idle: list[Replica], now: float) -> records.Look:
         cluster = self._cluster
-        lots = cluster.work.waiting
+        lines = cluster.work.waiting.values()
 
         def launches(without: Collection[str]) -> int:
             hosts = (host for uid, host in cluster.hosts.items() if uid not in without)
@@ -153,10 +153,10 @@ class Returning:
         return records.Look(
             now=now,
             pools={each.name: self._pool(each, scaler, plan, idle, now) for each in cluster.replicas},
-            needs=lambda pods: bool(lots) and launches(pods) > launches(()),
+            needs=lambda pods: bool(lines) and launches(pods) > launches(()),
             launching=frozenset(each.name for each in plan.launches),
-            asked=frozenset(name for lot in lots if not lot.is_gang for name in lot.bundle.names),
-            selects=any(lot.bundle.selects for lot in lots if not lot.is_gang),
+            asked=frozenset(name for line in lines if not line.gang_size for name in line.bundle.names),
+            selects=any(line.bundle.selects for line in lines if not line.gang_size),
         )
 
     def _pool(
@@ -206,6 +206,10 @@ class Returning:
             free={name: free / UNIT for name, _, free in amounts},
             has_bundle=any(each.lot.is_gang for each in host.running),
         )
+
+
+def _could_move(replica: Replica) -> bool:
+    return any(host.running for host in replica) and _runs(replica) and not any(map(_is_held, replica))
 
 
 def _runs(replica: Replica) -> bool:

@@ -7,11 +7,13 @@ from functools import partial
 from scalegate.simulation import load
 from scalegate.simulation.engine.agenda import Phase
 from scalegate.simulation.engine.autoscaler import ALLOCATE_TIMEOUT
+from scalegate.simulation.engine.records import State
 from scalegate.simulation.engine.tenants import Tenant
-from scalegate.simulation.engine.work import State
 from scalegate.simulation.engine.world import World
 
 _REPORTS = 200
+# A backlog is worked off for as long again as the trace lasts, within these bounds.
+_LEAST_OVERTIME, _MOST_OVERTIME = 30 * 86400.0, 90 * 86400.0
 _TRIES = 3  # Ray's, in groups that give no answer, before work counts as never to run
 
 
@@ -27,8 +29,8 @@ class RowPlayer:
             for figure, _ in each.settings
         }
         groups = max((len(each.cluster.groups) for each in world.blueprints), default=0)
-        timeout = max(variant.allocate_timeout or 0, ALLOCATE_TIMEOUT)
-        self._patience = max(_TRIES, groups) * timeout + variant.timers.pod_start
+        tries = max(_TRIES, groups) * (variant.allocate_timeout or ALLOCATE_TIMEOUT)
+        self._patience = max(tries, world.timers.longest_slow_retry) + variant.timers.pod_start
         with_lives = {row.cluster for row in rows if isinstance(row, load.Life)}
         self._tenants: dict[str, Tenant] = {}
         for blueprint in world.blueprints:
@@ -38,6 +40,7 @@ class RowPlayer:
                 if blueprint.key not in with_lives:
                     tenant.wake()
                     world.settle()
+        world.platform.pod_start = variant.timers.pod_start  # the clusters so far were up before the start
 
     def play(self, progress: Callable[[float, float], None], until: float) -> float:
         """Returns the end of the history."""
@@ -48,7 +51,9 @@ class RowPlayer:
             world.run_until(self._rows[done][1].at)
             progress(agenda.now, done / len(self._rows))
         world.run_until(self._rows[-1][1].at if self._rows else 0)
-        end = self._finish_work()
+        ends = (row.at + row.duration for _, row in self._rows if not isinstance(row, load.QuotaChange))
+        planned = max([until, agenda.now, *ends])
+        end = self._finish_work(planned + min(max(planned, _LEAST_OVERTIME), _MOST_OVERTIME))
         if not (world.busy or world.others):
             end = self._let_workers_leave()
         world.run_until(until)
@@ -75,14 +80,17 @@ class RowPlayer:
     def _tenant(self, row: load.Demand | load.Life) -> Tenant:
         return self._tenants[self._world.blueprint(row.cluster, job=False).cluster.uid]
 
-    def _finish_work(self) -> float:
+    def _finish_work(self, horizon: float) -> float:
         """Returns when work last ran. It gives up once nothing has run for long, and nothing will end."""
         world, agenda, runs = self._world, self._world.agenda, self._world.books.runs
         last_row = agenda.now
         while world.busy or world.others:
             seen = len(runs)
             was_going_on = self._will_go_on()
-            world.run_until(agenda.now + self._patience, while_busy=True)
+            world.run_until(min(horizon, agenda.now + self._patience), while_busy=True)
+            if agenda.now == horizon:
+                world.cut_short = True
+                break
             got_on = any(run.end > run.start or not run.interrupted for run in runs[seen:])
             if not (got_on or was_going_on or self._will_go_on()):
                 return max(last_row, runs[-1].end if runs else 0)

@@ -12,7 +12,7 @@ from scalegate.contract.gates import KUEUE_REASONS
 from scalegate.simulation.engine.kuberay import RayCluster
 from scalegate.simulation.engine.node_types import NodeType
 from scalegate.simulation.engine.packing import Order, Packing, Source, Tier, pack
-from scalegate.simulation.engine.work import Host, State
+from scalegate.simulation.engine.records import Host, State
 
 Caps = Mapping[NodeType, Cap]
 
@@ -32,6 +32,15 @@ class Plan:
     caps: Caps = field(default_factory=dict)  # only where something is gated or overdue
 
 
+def has_loose_ends(cluster: RayCluster) -> bool:
+    """Whether there could be something to launch or to withdraw, though no work waits."""
+    return (
+        any(host.state < State.STARTING for host in cluster.coming)
+        or any(gate.probe for gate in cluster.gates.values())
+        or any(len(replicas) < each.pool.min_replicas for each, replicas in cluster.replicas.items())
+    )
+
+
 class Scaler:
     """One loop's view of a cluster."""
 
@@ -39,11 +48,13 @@ class Scaler:
         self._cluster = cluster
         self._order = order
         self._now = now
-        self._lots = cluster.work.waiting
+        self._lines = cluster.work.waiting.values()
 
     def plan(self, probes: Probes, room: Mapping[str, int]) -> Plan:
         """`room` has the groups that should borrow last."""
         cluster = self._cluster
+        if not (self._lines or has_loose_ends(cluster)):
+            return Plan()
         if not (cluster.gates or room or (cluster.blueprint.extended and self._any_overdue())):
             least = {each: each.pool.min_replicas * each.pool.hosts for each in cluster.replicas}
             packing = self.uncapped(cluster.hosts.values(), least)
@@ -126,7 +137,7 @@ class Scaler:
             each: cap(replace(group, allow=None)) if capped.group is group else capped
             for each, capped in caps.items()
         }
-        return bool(self._lots) and any(
+        return bool(self._lines) and any(
             each.name == group.name for each in self._capped(opened)[0].of(Tier.REAL)
         )
 
@@ -151,7 +162,7 @@ class Scaler:
         hosts.sort(key=lambda host: host.state <= State.HELD)
         whole = now = self._pack(hosts, real | above, at_least)
         held_back = frozenset(each.name for each, tier in whole.launches if tier is not Tier.REAL)
-        if held_back and any(lot.is_gang for lot in self._lots):
+        if held_back and any(line.gang_size for line in self._lines):
             now = self._pack(hosts, real, at_least)  # a gang that reaches above a cap takes nothing below it
         used = {each.name for each, _ in whole.launches} | {host.type.name for host in whole.useful}
         return now, Need(
@@ -171,7 +182,7 @@ class Scaler:
             extra = (Host("", each, "", list(each.total), 0) for each, n in sure.items() for _ in range(n))
             hosts = [*hosts, *extra]
             sources = sources | {(each, Tier.REAL): sources[each, Tier.REAL] - n for each, n in sure.items()}
-        packing = pack(self._lots, hosts, sources, self._order)
+        packing = pack(self._lines, hosts, sources, self._order)
         for each, count in sure.items():
             packing.launches[each, Tier.REAL] = packing.launches.get((each, Tier.REAL), 0) + count
         return packing

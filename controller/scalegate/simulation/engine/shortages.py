@@ -1,6 +1,6 @@
 """What stands between a pod and its start besides Kueue: ResourceQuotas, and too few nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -89,8 +89,10 @@ class _Tenant:
 class NodePools:
     """Gives admitted pods their nodes as an experiment does. A flavor has plenty until it is set."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, limited: Collection[str]) -> None:
+        """`limited` has the flavors that will be set at some time."""
         self._view = view
+        self._limited = limited
         self._scheduler = Scheduler(lambda pod: pod["flavors"])
         self._tenants: dict[str, _Tenant] = {}
         self._starved: dict[str, dict[tuple[str, PodShape], None]] = {}  # by flavor
@@ -118,13 +120,17 @@ class NodePools:
         flavors: Sequence[str],
         tell: Callable[[bool], object] = bool,
     ) -> None:
+        flavors = [each for each in flavors or self._selected_by(shape) if each in self._limited]
+        if not flavors:
+            tell(True)
+            return
         cost = pod_cost(self._view, namespace, shape, as_pod=True)
         requests = {name: f"{amount * NANO // to_units(name, NANO)}n" for name, amount in cost.items()}
         pod = {
             "metadata": {"uid": uid, "creationTimestamp": next(self._serials)},
             "spec": {"containers": [{"resources": {"requests": requests}}]},
             "status": {"phase": "Pending"},
-            "flavors": flavors or self._selected_by(shape),
+            "flavors": flavors,
         }
         self._tenants[uid] = _Tenant(pod, namespace, shape, tell)
         self.stale = True

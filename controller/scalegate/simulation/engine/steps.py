@@ -7,8 +7,8 @@ from dataclasses import replace
 from scalegate.model.parsing import Key
 from scalegate.simulation import load
 from scalegate.simulation.engine.others import OtherJob
+from scalegate.simulation.engine.records import State
 from scalegate.simulation.engine.tenants import DRIVER, Tenant
-from scalegate.simulation.engine.work import State
 from scalegate.simulation.engine.world import World
 from scalegate.simulation.history import StepEnd
 
@@ -20,6 +20,7 @@ _DRIVER_NAME = "\n"  # no demand has it
 class StepPlayer:
     def __init__(self, world: World, jobs: tuple[Key, ...]) -> None:
         self._world = world
+        world.platform.pod_start = world.platform.variant.timers.pod_start
         self._neighbours: dict[str, list[OtherJob]] = {}
         self._tenants: dict[Key, Tenant] = {}
         for blueprint in world.blueprints:
@@ -97,4 +98,4 @@ class StepPlayer:
                 impatient = world.platform.variant.allocate_timeout is not None and bool(cluster.work.waiting)
                 yield autoscaler.next_deadline(with_timeouts=impatient)
             if autoscaler.returning:
-                yield autoscaler.returning.candidates(world.agenda.now)[1]
+                yield autoscaler.returning.ripe_at

@@ -7,7 +7,7 @@ from scalegate.experiment.result import ClusterState, GroupState
 from scalegate.simulation.engine.agenda import Phase
 from scalegate.simulation.engine.autoscaler import Autoscaler
 from scalegate.simulation.engine.kuberay import Life
-from scalegate.simulation.engine.work import Lot, State
+from scalegate.simulation.engine.records import Lot, State
 from scalegate.simulation.load import Items, Job, Part
 
 DRIVER = Items(count=1, resources={})
@@ -101,7 +101,7 @@ class Tenant:
                 reason=gate.reason if gate else None,
             )
         work = cluster.work
-        waiting = sum(lot.count * lot.bundle.items for lot in work.waiting if lot.counted)
+        waiting = sum(lot.count * lot.bundle.items for lot in work.lots() if lot.counted)
         running = sum(
             sum(each.hosts.values()) * each.lot.bundle.items for each in work.running if each.lot.counted
         )

@@ -2,75 +2,19 @@
 
 import math
 from bisect import insort
-from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from scalegate.simulation.engine.agenda import Agenda, Phase
 from scalegate.simulation.engine.blueprints import Blueprint
 from scalegate.simulation.engine.books import Books
 from scalegate.simulation.engine.node_types import Bundle, NodeType
+from scalegate.simulation.engine.records import Host, Line, Lot, Running
 from scalegate.simulation.history import NeverRan, Run
-from scalegate.simulation.load import Items
 
-
-class State(IntEnum):
-    NO_POD = 0  # a ResourceQuota refuses it
-    HELD = 1  # by Kueue
-    NO_NODE = 2
-    STARTING = 3
-    RUNNING = 4
-
-
-@dataclass(slots=True, eq=False)
-class Host:
-    """A pod, and the Ray node in it."""
-
-    uid: str  # they sort by age
-    type: NodeType
-    replica: str
-    free: list[int]
-    created: float
-    state: State = State.NO_POD
-    queue: str = ""
-    flavors: tuple[str, ...] = ()  # that of its scarcest resource first
-    since: float = 0.0  # when Ray started on it, or will
-    idle_since: float = 0.0
-    running: list["Running"] = field(default_factory=list)
-
-
-@dataclass(slots=True, eq=False)
-class Lot:
-    """Bundles of one row that wait, and have the same past."""
-
-    order: int
-    row: int
-    items: Items
-    bundle: Bundle
-    count: int
-    submitted: float
-    since: float
-    left: float  # seconds to run
-    counted: bool  # False for a driver, whose wait is nobody's
-    name: str = ""  # of the standing demand that it belongs to
-    waited: float = 0.0  # before `since`
-
-    @property
-    def is_gang(self) -> bool:
-        return self.items.gang is not None
-
-    @property
-    def one_a_host(self) -> bool:
-        return self.items.gang == "STRICT_SPREAD"
-
-
-@dataclass(slots=True, eq=False)
-class Running:
-    lot: Lot
-    start: float
-    hosts: dict[Host, int]  # with the bundles on each
+_order = attrgetter("order")
 
 
 class Work:
@@ -83,40 +27,37 @@ class Work:
         self._agenda = agenda
         self._books = books
         self._changed = changed
-        self.waiting: list[Lot] = []
+        self.waiting: dict[tuple[Bundle, int, bool], Line] = {}
         self.running: dict[Running, None] = {}
         self.hosts: list[Host] = []  # those that Ray runs on, the head first. None while there is no head
 
     def __bool__(self) -> bool:
         return bool(self.waiting or self.running)
 
+    def lots(self) -> list[Lot]:
+        """Those that wait, the oldest first."""
+        return sorted((lot for line in self.waiting.values() for lot in line.lots), key=_order)
+
     def add(self, lot: Lot) -> None:
-        insort(self.waiting, lot, key=lambda each: each.order)
+        key = lot.bundle, lot.count * lot.is_gang, lot.one_a_host
+        line = self.waiting.get(key) or self.waiting.setdefault(key, Line(*key))
+        insort(line.lots, lot, key=_order)
+        line.bundles += lot.count
         self._count_waiting(lot, lot.count)
 
     def place(self) -> None:
-        if not (self.waiting and self.hosts):
-            return
-        now = self._agenda.now
-        full: set[Bundle] = set()
-        for lot in self.waiting:
-            if lot.bundle in full:
-                continue
+        lines = list(self.waiting.values()) if self.hosts else []
+        while lines:
+            line = min(lines, key=lambda each: each.lots[0].order)
+            lot = line.lots[0]
             found = self._hosts_for(lot)
             placed = sum(found.values())
-            if placed < lot.count and not lot.is_gang:
-                full.add(lot.bundle)
-            if placed == lot.count or (placed and not lot.is_gang):
-                running = Running(lot, now, found)
-                for host, count in found.items():
-                    host.running.append(running)
-                    for position, amount in lot.bundle.amounts:
-                        host.free[position] -= amount * count
-                lot.count -= placed
-                self._count_waiting(lot, -placed)
-                self.running[running] = None
-                self._agenda.add(now + lot.left, Phase.ENDS, partial(self._end, running))
-        self.waiting = [lot for lot in self.waiting if lot.count]
+            is_full = placed < lot.count
+            if placed and not (is_full and lot.is_gang):
+                self._take(line, lot, placed)
+                self._start(lot, found)
+            if is_full or not line.lots:
+                lines.remove(line)
 
     def interrupt(self, hosts: Iterable[Host]) -> int:
         """What runs on them waits again, with the time that it has left. Returns how many items that is."""
@@ -133,7 +74,7 @@ class Work:
 
     def stand(self, wanted: Lot) -> None:
         """Resizes the standing demand of this name. What waits goes first, then the newest."""
-        lots = [lot for lot in self.waiting if lot.name == wanted.name]
+        lots = {lot: line for line in self.waiting.values() for lot in line.lots if lot.name == wanted.name}
         runs = [each for each in self.running if each.lot.name == wanted.name]
         has = sum(lot.count for lot in lots) + sum(sum(each.hosts.values()) for each in runs)
         alike = all(
@@ -142,11 +83,11 @@ class Work:
         )
         keep = min(has, wanted.count) if alike else 0
         surplus = has - keep
-        for lot in reversed(lots):
-            gone = min(surplus, lot.count)
-            lot.count, surplus = lot.count - gone, surplus - gone
-            self._count_waiting(lot, -gone)
-        self.waiting = [lot for lot in self.waiting if lot.count]
+        for lot, line in reversed(lots.items()):
+            if gone := min(surplus, lot.count):
+                self.give_up(replace(lot, count=gone), "a later step took it back while it still waited")
+                self._take(line, lot, gone)
+                surplus -= gone
         for running in reversed(runs):
             leaving = {}
             for host, count in reversed(running.hosts.items()):
@@ -161,7 +102,7 @@ class Work:
         """The simulation is over."""
         for running in list(self.running):
             self._release(running, dict(running.hosts), interrupted=False)
-        for lot in self.waiting:
+        for lot in self.lots():
             self.give_up(lot, reason(lot))
 
     def give_up(self, lot: Lot, reason: str) -> None:
@@ -192,6 +133,24 @@ class Work:
                     break
         return found
 
+    def _take(self, line: Line, lot: Lot, bundles: int) -> None:
+        lot.count -= bundles
+        line.bundles -= bundles
+        self._count_waiting(lot, -bundles)
+        if not lot.count:
+            line.lots.remove(lot)
+        if not line.lots:
+            del self.waiting[line.bundle, line.gang_size, line.one_a_host]
+
+    def _start(self, lot: Lot, hosts: dict[Host, int]) -> None:
+        running = Running(lot, self._agenda.now, hosts)
+        for host, count in hosts.items():
+            host.running.append(running)
+            for position, amount in lot.bundle.amounts:
+                host.free[position] -= amount * count
+        self.running[running] = None
+        self._agenda.add(running.start + lot.left, Phase.ENDS, partial(self._end, running))
+
     def _end(self, running: Running) -> None:
         if running.hosts:
             self._release(running, dict(running.hosts), interrupted=False)
@@ -200,9 +159,10 @@ class Work:
 
     def _release(self, running: Running, leaving: dict[Host, int], interrupted: bool) -> None:
         lot, now = running.lot, self._agenda.now
-        places = Counter[tuple[NodeType, str, tuple[str, ...]]]()
+        places: dict[tuple[NodeType, str, tuple[str, ...]], int] = {}
         for host, count in leaving.items():
-            places[host.type, host.queue, host.flavors] += count
+            place = host.type, host.queue, host.flavors
+            places[place] = places.get(place, 0) + count
             for position, amount in lot.bundle.amounts:
                 host.free[position] += amount * count
             running.hosts[host] -= count

@@ -27,8 +27,11 @@ from scalegate.simulation.variant import Variant
 class World:
     def __init__(self, manifests: Snapshot, load: Load, variant: Variant, shortcuts: bool) -> None:
         view, timers = set_up(manifests), variant.timers
-        kinds = {type(each) for each in (*variant.changes, *(c for step in load.steps for c in step.changes))}
-        limited = SetResourceQuota in kinds or any(manifests.of("ResourceQuota"))
+        changes = [*variant.changes, *(change for step in load.steps for change in step.changes)]
+        with_nodes = {each.flavor for each in changes if isinstance(each, SetNodes)}
+        limited = any(isinstance(each, SetResourceQuota) for each in changes) or any(
+            manifests.of("ResourceQuota")
+        )
         self.agenda, self.books = Agenda(timers.autoscaler_interval), Books(view)
         self.platform = Platform(
             variant,
@@ -37,7 +40,7 @@ class World:
             self.books,
             Kueue(view),
             ResourceQuotas(view) if limited else None,
-            NodePools(view) if SetNodes in kinds else None,
+            NodePools(view, with_nodes) if with_nodes else None,
         )
         self.blueprints = blueprints_in(manifests, view, variant)
         self._named = {(each.kind == "RayJob", each.key): each for each in reversed(self.blueprints)}
@@ -50,6 +53,7 @@ class World:
         self.tenants: dict[str, Tenant] = {}  # by the UID of their cluster
         self.busy: set[str] = set()  # of those, the ones that have work
         self.others: dict[str, OtherJob] = {}
+        self.cut_short = False  # work still went on when the simulation stopped
         self.last_reshaped = 0.0  # when a cluster's pods or Workloads last changed
         self.books.count_quota(0)
         for change in variant.changes:
