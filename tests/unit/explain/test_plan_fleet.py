@@ -274,6 +274,7 @@ MISTAKES = {
     "--replicas reserved=2": "name one of raycluster/a1, .* as in a1/reserved=2",
     "--replicas c1/reserved=2": "the cluster must be one of default/a1",
     "--set reserved/cpu=2": "several queues have it",
+    "--set a/reserved/GPU=2": f"such as a/reserved/{GPU}$",
     "--move a:b=2": "write one of a:b/reserved/",
     "--move a:b/reserved=0..9": "a has only 8",
     "--move a:b/reserved=0..2 --sweep a/spot/cpu=0..2": "takes one quota or move",
@@ -285,6 +286,23 @@ MISTAKES = {
 def test_a_mistake_in_the_arguments(args, message):
     with pytest.raises(UserError, match=message):
         run("plan", *args.split(), objects=RECLAIMED)
+
+
+def test_clusters_of_one_name_go_by_their_kind():
+    objects = [*APART, manifest("a1"), manifest("a1", kind=kinds.RAY_JOB)]
+    with pytest.raises(UserError, match="must be one of raycluster/a1, rayjob/a1"):
+        run("plan", "--replicas=a1/spot=1", objects=objects)
+    clusters = data("plan", "--replicas=rayjob/a1/spot=1", objects=objects)["clusters"]
+    assert list(map(summary, clusters)) == ["0,0>0,0", "0,0>0,1"]
+
+
+def test_jobs_that_have_ended_are_left_out():
+    ended = {"status": {"jobDeploymentStatus": "Complete"}}
+    jobs = [runs(name, 8, kind=kinds.RAY_JOB) | ended for name in ("a1", "a2")]
+    (cluster,) = data("plan", objects=[*APART, *jobs, manifest("a3", 8)])["clusters"]
+    assert summary(cluster) == "0,0>8,0"
+    with pytest.raises(UserError, match="have ended; name one"):
+        run("plan", objects=[*APART, *jobs])
 
 
 def test_the_api_returns_what_the_command_prints(tmp_path):

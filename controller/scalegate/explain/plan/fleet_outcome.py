@@ -90,7 +90,10 @@ class ClusterPlan:
 
     def sentences(self) -> Iterator[str]:
         plan = self.plan
-        yield from (line for each in plan.groups for line in each.sentences())
+        if plan.starts:
+            yield from (line for each in plan.groups for line in each.sentences())
+        else:
+            yield from (f"{g.group.name} does not fit: {g.hold.evidence}." for g in plan.groups if g.hold)
         yield from (
             note for note in plan.notes if not (plan.victims and note == preemption_note([*plan.victims]))
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from scalegate.errors import UserError
 from scalegate.explain.inputs.snapshot import Snapshot
 from scalegate.explain.inputs.subjects import Subject, pick, present_cluster, subjects_in
 from scalegate.explain.plan.fleet import Fleet
@@ -110,4 +111,5 @@ class Question:
         if not any(map(self._is_in_scope, planned)):
             for subject in filter(self._is_in_scope, self._left_out):
                 require_readable(self._snapshot, self._view, subject)
+            raise UserError("all these Ray clusters have ended; name one to plan it as if it were new")
         return planned

@@ -129,7 +129,9 @@ def _figure(view: View, ours: Collection[str], path: str) -> Figure:
         if found:
             raise ValueError(f"several queues have it; write one of {listed(each.path for each in found)}")
     paths = [each.path for each in figures]
-    close = [each for each in paths if f"/{path}/" in f"/{each}"] or difflib.get_close_matches(path, paths, 3)
+    close = [each for each in paths if f"/{path}/" in f"/{each}"]
+    close = close or [each for each in paths if set(path.lower().split("/")) <= set(each.split("/"))]
+    close = close or difflib.get_close_matches(path, paths, 3)
     known = listed(close or [each.path for each in own] or paths)
     raise ValueError(f"no such quota; write {_FORM}" + (f", such as {known}" if known else ""))
 

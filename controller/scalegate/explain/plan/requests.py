@@ -34,9 +34,10 @@ def parse_requests(texts: Sequence[str], subjects: Sequence[Subject], target: Su
                 f"--replicas {shown(text)}: there are several Ray clusters; name one of {choices}, "
                 f"or plan them all with CLUSTER/GROUP=N, as in {plain(example)}"
             )
-        known = [s for s in subjects if owner in (s.entry.name, f"{s.entry.namespace}/{s.entry.name}")]
+        known = [s for s in subjects if owner in _names_of(s.entry)]
         if target not in known and len(known) != 1:
-            choices = listed(f"{each.entry.namespace}/{each.entry.name}" for each in known or subjects)
+            by_kind = len({each.entry.kind for each in known}) == len(known) > 1
+            choices = listed(_names_of(each.entry)[2 if by_kind else 1] for each in known or subjects)
             raise UserError(f"--replicas {shown(text)}: the cluster must be one of {choices}")
         subject = target if target and target in known else known[0]
         if match[2] not in (groups := subject.replicas):
@@ -48,6 +49,10 @@ def parse_requests(texts: Sequence[str], subjects: Sequence[Subject], target: Su
         uid = subject.cluster.uid
         requests[uid] = requests.pop(uid, {}) | {match[2]: base + int(match[3])}
     return requests
+
+
+def _names_of(entry: Entry) -> tuple[str, str, str]:
+    return entry.name, f"{entry.namespace}/{entry.name}", f"{entry.kind.lower()}/{entry.name}"
 
 
 def queues_of(view: View, subject: Subject) -> set[str]:
