@@ -95,7 +95,10 @@ def test_a_leader_that_still_sees_but_cannot_renew_stops_writing(scene, replicas
 def test_a_clean_stop_hands_over_without_waiting_for_the_lease_to_run_out(scene, replicas):
     leader, standby = replicas("10m")  # far longer than any wait here
     gate, since = scene.gates()["reserved"], time.monotonic()
+    held = "scalegate_resource_seconds_total"
+    assert leader.metric(held) > standby.metric(held) == 0
     assert leader.stop() == 0
     scene.scale({"spot": 2})
     takes_over(scene, leader, standby, gate, since)
+    assert 0 < standby.metric(held, role="head", resource="cpu") < 1.5 * (time.monotonic() - since)
     assert lease(scene)["spec"]["leaseTransitions"] == 1

@@ -14,6 +14,7 @@ from scalegate.kube.kinds import RAY_CLUSTER
 from scalegate.model.view import View
 from scalegate.operator.admission.server import Webhook
 from scalegate.operator.settings import Settings, WebhookSettings
+from scalegate.sandbox.builders import Group
 from scalegate.sandbox.cache import cached
 from tests.support.install import CHART, ROOT, documents, only, pod_spec, render, run
 
@@ -72,7 +73,7 @@ def test_an_install_alerts_on_the_job_that_its_service_monitor_makes(promtool, t
 
 
 def test_the_dashboards_queries_parse(promtool, tmp_path):
-    queries = [target["expr"].replace("$__rate_interval", "2m") for target in TARGETS]
+    queries = [re.sub(r"\$__rate_interval|\$__range", "2m", target["expr"]) for target in TARGETS]
     rules = [{"record": f"query{index}", "expr": query} for index, query in enumerate(queries)]
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
     assert f"{len(queries)} rules found" in run(promtool, "check", "rules", tmp_path / "rules.yaml")
@@ -86,12 +87,13 @@ def labels_in(query):
 @pytest.mark.sandbox_only
 def test_a_live_controller_has_every_metric_that_is_used(promtool, scene, controller):
     scene.queue()
-    scene.start(scene.ray_cluster())
+    scene.start(scene.ray_cluster(Group("reserved", priority=10), Group("spot", priority=1, replicas=1)))
     marked = {names.IDLE_SECONDS: "600", names.IDLE_EXPIRED: "true"}
     scene.patch(RAY_CLUSTER, "ray", {"metadata": {"annotations": marked}})
     scene.scale({"reserved": 4})
     scene.wait_for(lambda: controller.metric("scalegate_idle_clusters_expiring") == 1, "the idle warning")
     scene.wait_for(lambda: controller.metric("scalegate_gated_groups") == 1, "the gate's metric")
+    scene.wait_for(lambda: controller.metric("scalegate_fallback_replicas") == 1, "the fallback's metric")
     text = controller.metrics()
     run(promtool, "check", "metrics", stdin=text)
 

@@ -119,6 +119,7 @@ class Controller:
         """What a long decision must not hold up."""
 
         def on_elected() -> None:
+            self._metrics.lead(self._leading)
             main_loop.call_soon_threadsafe(self._store.touch_all)
 
         async with serving(self._settings, self._metrics.registry, self._not_ready):

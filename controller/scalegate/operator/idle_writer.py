@@ -122,6 +122,7 @@ class IdleWriter:
         cluster = decision.cluster
         if ending in _DONE:
             await self._check_namespace(cluster)
+        held = self._metrics.savings.held(cluster)
         try:
             workload = await asyncio.to_thread(end, self._client, decision)
         except ApiError as error:
@@ -132,6 +133,7 @@ class IdleWriter:
         if workload:  # or the cluster would look resumed, and lose the record of its suspension
             self._store.refresh(WORKLOAD.name, workload)
         if ending in _DONE:
+            self._metrics.savings.count_idle_ending(cluster, held)
             self._tell_of_end(decision, ending, "done")
         if ending is Ending.DELETE and decision.record:
             await self._remember(cluster, decision.record)

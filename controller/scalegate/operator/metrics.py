@@ -1,7 +1,7 @@
 """Prometheus metrics. Every label comes from a bounded set."""
 
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import (
@@ -21,6 +21,7 @@ from scalegate.contract.idle import DELETE, SUSPEND
 from scalegate.operator.events import Dropped
 from scalegate.operator.expiring import Expiring
 from scalegate.operator.returning import Returning
+from scalegate.operator.savings import Savings
 from scalegate.policy.decide import Decision
 from scalegate.policy.gates import Step
 
@@ -76,6 +77,8 @@ class Metrics:
         registry.register(self.expiring)
         self._returning = Returning()
         registry.register(self._returning)
+        self.savings = Savings()
+        registry.register(self.savings.meters)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"scalegate_{name}", text, labels, registry=registry)
@@ -127,6 +130,11 @@ class Metrics:
         for why in Dropped:
             self._dropped.labels(why)
 
+    def lead(self, still_leading: Callable[[], bool]) -> None:
+        """Call it on being elected, so that nothing is counted by two replicas."""
+        self._returning.take_over()
+        self.savings.meters.counting = still_leading
+
     def count_dropped(self, why: Dropped) -> None:
         self._dropped.labels(why).inc()
 
@@ -146,7 +154,9 @@ class Metrics:
             for each in decision.standings
             if (gate := decision.gates.get(each.group.name))
         ]
-        self._returning.show(decision)
+        ended_moves = self._returning.show(decision)
+        if decision.member:
+            self.savings.show(decision.member, ended_moves)
         self._gates.by_cluster.pop(decision.cluster.uid, None)
         if rows:
             self._gates.by_cluster[decision.cluster.uid] = rows
@@ -154,6 +164,7 @@ class Metrics:
     def forget(self, uid: str) -> None:
         self._gates.by_cluster.pop(uid, None)
         self._returning.forget(uid)
+        self.savings.forget(uid)
 
     def count_changes(self, decision: Decision, waited: float, now: float) -> None:
         for change in decision.changes:

@@ -23,12 +23,18 @@ class Returning(Collector):
         self._moves: dict[str, tuple[Return, ...]] = {}
         self._ended = Counter({MOVED: 0, GIVEN_UP: 0})
 
-    def show(self, decision: Decision) -> None:
+    def take_over(self) -> None:
+        """The moves that ended while this replica stood by were the last leader's to count."""
+        self._started = int(time.time()) + 1  # the record rounds its times down
+
+    def show(self, decision: Decision) -> list[Return]:
+        """Returns the moves that have just ended."""
         cluster = decision.cluster
         moves, counts = returns_of(cluster).moves, on_fallback(cluster, decision.standings)
         # The record keeps an ended move for a while, which an earlier controller may have counted.
         new = set(moves).difference(self._moves.get(cluster.uid, ()))
-        self._ended.update(m.state for m in new if m.state in self._ended and (m.at or 0) >= self._started)
+        ended = [move for move in new if move.state in self._ended and (move.at or 0) >= self._started]
+        self._ended.update(move.state for move in ended)
         self.forget(cluster.uid)
         if moves:
             self._moves[cluster.uid] = moves
@@ -37,6 +43,7 @@ class Returning(Collector):
             for each in decision.standings:
                 by_queue[each.queue] += counts.get(each.group.name, 0)
             self._workers[cluster.uid] = +by_queue
+        return ended
 
     def forget(self, uid: str) -> None:
         self._workers.pop(uid, None)

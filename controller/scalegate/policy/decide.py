@@ -20,7 +20,7 @@ from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.notices import Notice
 from scalegate.policy.rearranging import is_left_suspended, split_to_write
 from scalegate.policy.room_record import room_record
-from scalegate.policy.scope import Scope
+from scalegate.policy.scope import Member, Scope
 from scalegate.policy.splits import Split
 
 
@@ -35,6 +35,7 @@ class Decision:
     news: tuple[Notice, ...] = ()  # to tell once those are written
     split: Split | None = None  # the replicas to write, for a cluster that cannot start
     resume: bool = False  # it belongs to a rearranged RayService, and KubeRay has left it suspended
+    member: Member | None = field(default=None, compare=False, repr=False)  # its Workloads, for the metrics
     room: Room | None = None  # as it should be
 
 
@@ -90,6 +91,7 @@ def decide_on(
             news=tuple(_fell_back(name, each) for name, each in last.items() if each != recorded.get(name)),
             split=split,
             room=room,
+            member=assessed.member,
             resume=trusted and is_left_suspended(view, assessed, stopwatch, timers),
         )
 

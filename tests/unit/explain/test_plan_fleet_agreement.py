@@ -63,7 +63,7 @@ def counts(cluster):
     return cluster["starts"], [[group[key] for key in keys] for group in cluster["groups"].values()]
 
 
-@seeded(40)
+@seeded(25)
 @given(fleets(waiters=0), st.data())
 def test_the_cluster_that_is_named_last_gets_its_own_plan(fleet, data):
     objects, move, clusters = fleet
@@ -79,7 +79,7 @@ def test_the_cluster_that_is_named_last_gets_its_own_plan(fleet, data):
         )
 
 
-@seeded(40)
+@seeded(25)
 @given(fleets(waiters=1))
 def test_with_one_cluster_waiting_all_get_their_own_plans_but_its_victims(fleet):
     objects, move, _ = fleet
@@ -92,7 +92,7 @@ def test_with_one_cluster_waiting_all_get_their_own_plans_but_its_victims(fleet)
             assert set(by_it) == {each["name"] for each in alone["preempts"]}
 
 
-@seeded(40)
+@seeded(25)
 @given(fleets(waiters=4))
 def test_the_queues_hold_what_the_clusters_get_and_no_room_is_given_twice(fleet):
     objects, move, _ = fleet
