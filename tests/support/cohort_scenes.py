@@ -19,8 +19,9 @@ from scalegate.sandbox.builders import HEAD_POOL, POOL, Group
 
 STEPS = 5
 PRIORITIES = {"low": 0, "middle": 5, "high": 10}
-TIMERS = {"autoscalerInterval": "2s", "idleTimeout": "2s"}
+TIMERS = {"autoscalerInterval": "3s", "idleTimeout": "2s"}
 _POOLS = (HEAD_POOL, "reserved", "spot")
+_NAMESPACED = ("LocalQueue", "RayCluster")
 _EITHER_POOL = {"matchExpressions": [{"key": POOL, "operator": "In", "values": ["reserved", "spot"]}]}
 
 
@@ -186,7 +187,12 @@ def side_by_side(scenes, steps=STEPS):
         for name, value in PRIORITIES.items()
     ]
     objects = [*(builders.flavor(pool, pool) for pool in _POOLS), *classes]
-    objects += [obj for scene in scenes for obj in scene.objects]
+    # In one namespace, the API server would read every scene's pods for each autoscaler's list of its own.
+    for scene in scenes:
+        place = {"metadata": {"namespace": scene.name}}
+        objects += [
+            builders.merged(obj, place) if obj["kind"] in _NAMESPACED else obj for obj in scene.objects
+        ]
     scenario = parse_scenario(
         {"apiVersion": API_VERSION, "kind": "Scenario", "timers": TIMERS, "steps": together}
     )

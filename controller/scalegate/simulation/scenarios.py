@@ -49,7 +49,7 @@ def stage(
 ) -> Staged:
     inputs = gather(manifests, any_size=True)
     scenario = complete(scenario, inputs).scenario
-    snapshot = from_manifests(manifests, None, config)
+    snapshot = from_manifests(map(_open_to_all, manifests), None, config)
     for queue in dict.fromkeys(str(each.queue) for step in scenario.steps for each in step.neighbour):
         metadata = {"namespace": _NEIGHBOURS, "name": queue}
         snapshot.add(Entry({"kind": "LocalQueue", "metadata": metadata, "spec": {"clusterQueue": queue}}))
@@ -83,6 +83,14 @@ def endings(staged: Staged, history: History) -> list[dict[str, ClusterState]]:
         {name: step.clusters["/".join(key)] for name, key in staged.clusters.items()}
         for step in history.steps
     ]
+
+
+def _open_to_all(manifest: Manifest) -> Manifest:
+    """As in an experiment, a ClusterQueue takes every namespace, and so the neighbours too."""
+    obj = manifest.obj
+    if obj["kind"] != "ClusterQueue":
+        return manifest
+    return Manifest(obj | {"spec": {**(obj.get("spec") or {}), "namespaceSelector": {}}}, manifest.source)
 
 
 def _limits(

@@ -1,5 +1,7 @@
 """The model of Kueue's admission. tests/e2e/test_simulated_scenes.py holds it against Kueue itself."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -187,6 +189,22 @@ def test_a_stopped_queue(policy, granted):
     assert kueue.submit("next", a=1).granted == granted
     assert kueue.kueue.why_waiting("next").startswith("ClusterQueue main is stopped")
     assert kueue.change(line("main")).granted == {"ray": 1, "next": 1}
+
+
+def test_a_namespace_that_the_queue_does_not_select_is_told_so_until_it_does():
+    others = {"matchLabels": {"kubernetes.io/metadata.name": "others"}}
+    kueue = Driven(line("main", namespaceSelector=others)).submit("ray", a=5)
+    assert read_verdict(kueue.waiting("ray")) is Verdict.MISCONFIGURED
+    assert read_verdict(kueue.change(line("main")).waiting("ray")) is Verdict.REFUSED
+
+
+def test_a_refusal_names_each_flavor_that_was_tried_for_the_pod_set_that_is_short():
+    kueue = Driven(queue(head=0, a=4, b=8)).submit("ray", any=9).kueue
+    assert re.findall(r"flavor (\w+), (\d) more", kueue.why_waiting("ray")) == [
+        ("head", "9"),
+        ("a", "5"),
+        ("b", "1"),
+    ]
 
 
 POLICIES = st.sampled_from([None, OWN, RECLAIMS, OWN | TO_BORROW])

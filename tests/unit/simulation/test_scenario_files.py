@@ -85,3 +85,9 @@ def test_a_hold_is_the_least_time_that_a_step_lasts(tmp_path):
     staged = read_simulation(written(tmp_path, steps=[{"demand": VISION, "hold": "10m"}]))
     (step,) = play(staged.snapshot, staged.load, staged.variants[0]).steps
     assert step.end - step.start == pytest.approx(600, abs=staged.variants[0].timers.autoscaler_interval * 4)
+
+
+def test_a_neighbour_is_admitted_though_its_queue_selects_another_namespace(tmp_path):
+    staged = read_simulation(written(tmp_path, steps=[{"neighbour": {"pods": 3, **NEIGHBOUR}}]))
+    history = play(staged.snapshot, staged.load, staged.variants[0])
+    assert history.usage["speech", "reserved", "nvidia.com/gpu"][-1][1] == 3

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import count
 
-from scalegate.model.parsing import Condition
 from scalegate.model.queues import Usage
 from scalegate.model.view import View
 from scalegate.model.workloads import Eviction
@@ -17,6 +16,7 @@ from scalegate.simulation.kueue.nomination import Fit, Nomination, nominate
 
 # Preemption takes no time here, so Workloads that preempt each other in turn would stop the clock.
 _MOST_PREEMPTIONS_AT_ONCE = 8
+_INADMISSIBLE = "Inadmissible"  # Kueue's reason for a Workload that cannot even queue
 
 
 class Kueue:
@@ -112,8 +112,6 @@ class Kueue:
 
     def why_waiting(self, uid: str) -> str:
         claim = self._waiting[uid]
-        if isinstance(line := self._books.line_for(claim.job), str):
-            return line
         return claim.verdict.message if claim.verdict else "it stands behind a Workload that does not fit"
 
     def take_changed(self) -> set[str]:
@@ -131,8 +129,12 @@ class Kueue:
     def _wait(self, claim: Claim) -> None:
         self._waiting[claim.job.uid] = claim
         self._unwritten[claim] = None
-        if not isinstance(line := self._books.line_for(claim.job), str):
-            self._books.enqueue(claim, line)
+        if isinstance(line := self._books.line_for(claim.job), str):
+            claim.refuse(_INADMISSIBLE, line)
+            return
+        if claim.verdict and claim.verdict.reason == _INADMISSIBLE:
+            claim.verdict = None
+        self._books.enqueue(claim, line)
 
     def _settle(self, tree: Tree, now: float) -> None:
         """Kueue brings back what it has set aside a second after quota is freed, so the others go first."""
@@ -161,11 +163,11 @@ class Kueue:
 
     def _carry_out(self, outcome: Outcome, now: float) -> None:
         for head in outcome.refused:
-            self._refuse(head, now)
+            self._refuse(head)
             if not head.resume and not head.line.is_strict:
                 head.line.set_aside(head.claim)
         for head in outcome.skipped:
-            self._refuse(head, now, "Workload no longer fits after processing another workload")
+            self._refuse(head, "Workload no longer fits after processing another workload")
         for head in outcome.admitted:
             self._admit(head, now)
         if len(outcome.admitted) > 1 and any(map(self._is_overdrawn, outcome.admitted)):
@@ -182,19 +184,12 @@ class Kueue:
         grown = (slot for slot, amount in head.usage.items() if amount > 0)
         return any(self._books.ledger.overdrawn(head.line.queue, slot) for slot in grown)
 
-    def _refuse(self, head: Nomination, now: float, message: str = "") -> None:
+    def _refuse(self, head: Nomination, message: str = "") -> None:
         """Only the first refusal of a size is written down. Later ones tell the controller nothing new."""
         claim = head.claim
         claim.resume = head.resume
         if claim.verdict is None or claim.verdict.generation != claim.generation:
-            claim.verdict = Condition(
-                type="QuotaReserved",
-                status="False",
-                reason="Pending",
-                message=message or head.complaint(),
-                generation=claim.generation,
-                since=now,
-            )
+            claim.refuse("Pending", message or head.complaint())
             self._unwritten[claim] = None
 
     def _admit(self, head: Nomination, now: float) -> None:

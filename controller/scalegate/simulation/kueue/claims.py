@@ -93,6 +93,11 @@ class Claim:
     def order(self) -> tuple[int, str]:
         return -self.job.priority, self.uid
 
+    def refuse(self, reason: str, message: str) -> None:
+        self.verdict = Condition(
+            type="QuotaReserved", status="False", reason=reason, message=message, generation=self.generation
+        )
+
     def counts_by_name(self) -> dict[str, int]:
         return {each.name: count for each, count in zip(self.job.pod_sets, self.counts, strict=True)}
 

@@ -41,25 +41,27 @@ class Nomination:
     chosen: list[tuple[int, Option]]  # with the position of the pod set
     resume: Resume
     victims: list[Workload]
-    # The first pod set that does not fit, with the slot that is short and by how much.
-    short: tuple[int, Slot, int] | None = None
-    unplaced: int | None = None  # the pod set that found no flavor
+    short: list[tuple[int, Slot, int]]  # by how much a slot is short for a pod set that does not fit
+    unplaced: int = 0  # the pod set that found no flavor
 
     def complaint(self) -> str:
-        """In Kueue's words, which the controller reads."""
-        position = self.short[0] if self.short else self.unplaced or 0
+        """About the first pod set that does not fit, in Kueue's words, which the controller reads."""
+        position = self.short[0][0] if self.short else self.unplaced
         start = f"couldn't assign flavors to pod set {self.claim.job.pod_sets[position].name}: "
         if self.short:
-            _, (flavor, resource), missing = self.short
-            amount = format_amount(resource, missing)
-            return f"{start}insufficient unused quota for {resource} in flavor {flavor}, {amount} more needed"
+            return start + ", ".join(
+                f"insufficient unused quota for {resource} in flavor {flavor}, "
+                f"{format_amount(resource, missing)} more needed"
+                for pod_set, (flavor, resource), missing in self.short
+                if pod_set == position
+            )
         if (uncovered := self.claim.terms[position].uncovered) and self.claim.counts[position]:
             return f"{start}resource {uncovered} unavailable in ClusterQueue"
         return f"{start}no flavor that is left matches its node affinity and tolerations"
 
 
 def nominate(ledger: Ledger, line: Line, claim: Claim) -> Nomination:
-    found = Nomination(claim, line, Fit.FITS, 0, {}, [], {}, [])
+    found = Nomination(claim, line, Fit.FITS, 0, {}, [], {}, [], [])
     for position in range(len(claim.counts)):
         if not _place(ledger, found, position):
             found.fit, found.unplaced = Fit.NONE, position
@@ -81,7 +83,7 @@ def _place(ledger: Ledger, found: Nomination, position: int) -> bool:
     choices = []
     for part, options in enumerate(terms.parts):
         start = claim.resume.get((position, part), 0) if claim.resume else 0
-        best, best_grade, resume = None, _HOPELESS, 0
+        best, best_grade, resume, shortages = None, _HOPELESS, 0, len(found.short)
         for option in options:
             # A slice keeps the flavors of the one before it, even for a pod set that had no pods.
             if option.position < start or (kept and kept.get(option.costs[0][0][1]) != option.flavor):
@@ -94,6 +96,8 @@ def _place(ledger: Ledger, found: Nomination, position: int) -> bool:
                 best, best_grade = option, grade
         if best is None:
             return False
+        if best_grade[0] is Fit.FITS:
+            del found.short[shortages:]
         choices.append((part, best, best_grade, resume))
     for part, option, (fit, borrowing), resume in choices:
         found.chosen.append((position, option))
@@ -113,7 +117,7 @@ def _grade(ledger: Ledger, found: Nomination, position: int, option: Option, gro
         if need <= 0 or need <= (available := ledger.available(queue, slot)):
             grade = Fit.FITS, line.heights[ledger.borrowing_level(queue, slot, need)] if queue.parent else 0
         else:
-            found.short = found.short or (position, slot, need - available)
+            found.short.append((position, slot, need - available))
             grade = _grade_by_preempting(ledger, found, slot, need)
             if grade[0] is Fit.NONE:
                 return _HOPELESS
