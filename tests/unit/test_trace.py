@@ -98,6 +98,7 @@ REFUSED = {
     "bad labels": (f"{HEADER}0,1,a,1,1,spot".replace("GPU", "labels"), "column labels: 'spot' is no list"),
     "too many items": (f"{HEADER}0,1,a,100001,1", "column count: .* write from 0 to 100,000"),
     "too long a period": (CLEAN.replace("2026-03-02", "2062-03-02"), "row 2, .* 400 days after row 3"),
+    "milliseconds": (f"{HEADER}1767225600000,1,a,1,1", "column submitted: .* divide them by 1000"),
     "too late": (f"{HEADER}40000000,1,a,1,1", "400 days after the start"),
 }
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from scalegate.experiment.result import Excess, Measures, Outcome, Result, Sample, Slot, Unused
+from scalegate.explain.plan.moves import is_accelerator
 
 Key = tuple[str, str, str]
 
@@ -97,4 +98,5 @@ def telling_slots(result: Result) -> list[Slot]:
     keys = [key for key in fullest if key in moved] or [key for key in fullest if fullest[key]]
     flavors = dict.fromkeys(key[:2] for key in keys)
     chosen = [max((key for key in keys if key[:2] == each), key=fullest.__getitem__) for each in flavors]
+    chosen.sort(key=lambda key: not is_accelerator(key[2]))
     return [Slot(queue=queue, flavor=flavor, resource=resource) for queue, flavor, resource in chosen]

@@ -95,7 +95,9 @@ class Look:
         if any(each.wanted != each.running + each.queued + each.unschedulable for each in groups.values()):
             yield Doubt(OWED, "KubeRay to create or delete pods")
         if any(each.queued for each in groups.values()):
-            if not any(map(is_refused, self.workloads)):
+            if self._has_admitted_pod_behind_gate():
+                yield Doubt(OWED, "Kueue to let an admitted pod start")
+            elif not any(map(is_refused, self.workloads)):
                 yield Doubt(OWED, "Kueue's verdict")
             elif scalegate and not is_ignored(self.cluster) and all(g.allow is None for g in groups.values()):
                 yield Doubt(OWED, "a gate")
@@ -132,6 +134,10 @@ class Look:
         if setting and not kept and self.state() == "running":
             yield Doubt(setting.seconds + grace + OWED, "the idle cluster's end")
 
+    def _has_admitted_pod_behind_gate(self) -> bool:
+        gated = {pod["metadata"]["uid"] for pod in self._live() if is_gated(pod)}
+        return any(is_true(each, "Admitted") and gated & _owners(each) for each in self.workloads)
+
     def _live(self) -> list[Json]:
         return [pod for pod in self.pods if "deletionTimestamp" not in pod["metadata"]]
 
@@ -147,6 +153,13 @@ def _owners(workload: Json) -> set[str]:
 
 def is_refused(workload: Json) -> bool:
     return condition(workload, "QuotaReserved").get("status") == "False"
+
+
+def preemptions_under_way(workloads: Sequence[Json]) -> Iterator[Doubt]:
+    """Kueue's words stay on the preemptor until it looks at it again."""
+    verdicts = (condition(each, "QuotaReserved").get("message", "") for each in workloads if is_refused(each))
+    if any("Pending the preemption" in each for each in verdicts):
+        yield Doubt(OWED, "a preemption to end")
 
 
 def _wanted(group: Json) -> int:

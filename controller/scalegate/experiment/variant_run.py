@@ -9,13 +9,14 @@ from scalegate.errors import UserError
 from scalegate.experiment.describing import describe_quota, describe_resource_quota
 from scalegate.experiment.inputs import namespace_of, priorities, templates
 from scalegate.experiment.isolation import NEIGHBOURS, Copies, set_quota
-from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, is_refused
+from scalegate.experiment.neighbours import Neighbours
+from scalegate.experiment.observing import CONTENDED, OWED, Doubt, Look, Settling, preemptions_under_way
 from scalegate.experiment.preemptions import Preemptions
 from scalegate.experiment.quota_use import quota_states
 from scalegate.experiment.ray_side import RaySide
 from scalegate.experiment.result import ClusterState, GroupState, Sample
-from scalegate.experiment.scenario import Neighbour, Quota, Step, Variant
-from scalegate.experiment.scratch import BACKGROUND, JOB, Scratch
+from scalegate.experiment.scenario import Quota, Step, Variant
+from scalegate.experiment.scratch import Scratch
 from scalegate.experiment.shortages import Shortages
 from scalegate.experiment.timeline import Experiment
 from scalegate.kube import kinds
@@ -48,8 +49,7 @@ class VariantRun:
         self._cohorts: list[Object] = []
         self._preemptions = Preemptions()
         self._existed: set[str] = set()
-        self._neighbours: dict[str, list[str]] = {}  # the names of each one's Jobs
-        self._jobs_made = 0
+        self._neighbours = Neighbours(scratch, self._copies)
         self._settling = Settling()
 
     def create_queues(self) -> None:
@@ -100,7 +100,7 @@ class VariantRun:
             self._read_queues()
         self._set_shortages(step)
         for neighbour in step.neighbour:
-            self._set_neighbour(neighbour)
+            self._neighbours.set(neighbour)
         for driver in step.driver:
             self._rays[str(driver.cluster)].driver = driver.connected
         for demand in step.demand:
@@ -121,10 +121,7 @@ class VariantRun:
         for name, ray in self._rays.items():
             if ray.infeasible and ray.waiting:
                 yield f"work on {name} fits no worker group; check its resources, labels and maxReplicas"
-        if self._jobs_made and (
-            refused := Reader(self._client, self._copies.namespaces[NEIGHBOURS]).refused()
-        ):
-            yield f"Kueue refuses {len(refused)} of the neighbours' pods"
+        yield from self._neighbours.remarks()
 
     def preemptions(self) -> dict[str, int]:
         """Those since the last call."""
@@ -142,7 +139,9 @@ class VariantRun:
         doubts: list[Doubt] = []
         every_workload: list[Object] = []
         used = {
-            key: each for key, each in self._copies.namespaces.items() if key != NEIGHBOURS or self._jobs_made
+            key: each
+            for key, each in self._copies.namespaces.items()
+            if key != NEIGHBOURS or self._neighbours.jobs_made
         }
         listed = [pod for each in used.values() for pod in self._client.list(kinds.POD, each)]
         every_pod = self._shortages.play_nodes(listed)
@@ -152,7 +151,7 @@ class VariantRun:
             every_workload += workloads
             seen |= {(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods}
             if original == NEIGHBOURS:
-                doubts += self._neighbour_doubts(workloads)
+                doubts += self._neighbours.doubts(workloads)
                 self._preemptions.see("neighbours", workloads)
                 continue
             found = self._client.list(kinds.RAY_CLUSTER, namespace)
@@ -162,6 +161,7 @@ class VariantRun:
                     self._preemptions.see(name, look.own_workloads())
                     clusters[name] = self._follow(name, look, began is not None)
                     doubts += self._doubts(self._rays[name], look, clusters[name], began is not None)
+        doubts += preemptions_under_way(every_workload)
         quota = quota_states(self._queues, every_workload, self._copies.original, self._cohorts)
         now = time.monotonic()
         sample = Sample(at=round(now - began, 2) if began else 0, clusters=clusters, quota=quota)
@@ -232,12 +232,6 @@ class VariantRun:
         if playing and not ray.demand and not ray.driver:
             yield from look.idle_cluster(self._timers.idle_grace)
 
-    def _neighbour_doubts(self, workloads: Sequence[Json]) -> Iterator[Doubt]:
-        if len(workloads) != sum(map(len, self._neighbours.values())):
-            yield Doubt(OWED, "Kueue to see the neighbours")
-        if not all(is_refused(each) or is_true(each, "QuotaReserved") for each in workloads):
-            yield Doubt(OWED / 2, "Kueue's verdict on the neighbours")
-
     def _read_queues(self) -> list[Object]:
         found = self._client.list(kinds.CLUSTER_QUEUE, None, self._scratch.selector)
         self._queues = [each for each in found if each["metadata"]["name"].startswith(self._copies.name(""))]
@@ -267,16 +261,6 @@ class VariantRun:
                 ) from None
         for nodes in changes.nodes:
             self._shortages.set_nodes(nodes)
-
-    def _set_neighbour(self, neighbour: Neighbour) -> None:
-        jobs = self._neighbours.setdefault(neighbour.name, [])
-        while len(jobs) > neighbour.pods:
-            self._client.delete(JOB, self._copies.namespaces[NEIGHBOURS], jobs.pop(), BACKGROUND)
-        while len(jobs) < neighbour.pods:
-            self._jobs_made += 1
-            jobs.append(f"neighbour-{self._jobs_made}")
-            for obj in self._copies.neighbour(neighbour, jobs[-1]):
-                self._scratch.create(obj)
 
     def _create(self, manifest: Manifest) -> None:
         try:

@@ -50,6 +50,10 @@ def parse_submitted(text: str, mark: str | None) -> float:
         raise Unreadable(f"in {shown(text)} either the day or the month may come first", mend)
     else:
         raise _not_a("time", text, f"{mend}, or delete the row if it is no work")
+    if seconds >= LATEST and not match:
+        raise Unreadable(
+            f"{shown(text)} is too large for seconds", "if these are milliseconds, divide them by 1000"
+        )
     if not least <= seconds < LATEST:
         raise Unreadable(f"{shown(text)} is out of range", mend)
     return seconds

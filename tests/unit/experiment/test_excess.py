@@ -6,6 +6,7 @@ import pytest
 
 from scalegate.experiment import summary
 from scalegate.experiment.measures import measure
+from scalegate.experiment.observing import preemptions_under_way
 from scalegate.experiment.preemptions import Preemptions
 from scalegate.experiment.quota_use import quota_states
 from scalegate.experiment.report import render
@@ -76,6 +77,12 @@ def test_each_preemption_counts_once():
     preemptions.see("train", [evicted("slice", 3)])
     preemptions.hear([event("slice"), event("pod")])
     assert preemptions.take() == {"train": 2}
+
+
+def test_a_step_waits_for_a_preemption_that_is_under_way():
+    short = "insufficient unused quota for cpu in flavor gpu, 1 more needed"
+    for verdict, doubts in ((short, 0), (f"{short}. Pending the preemption of 1 workload(s)", 1)):
+        assert len(list(preemptions_under_way([workload("w", {"gpu": 1}, verdict=verdict)]))) == doubts
 
 
 def test_an_older_result_opens_and_claims_no_count():

@@ -143,7 +143,17 @@ def pod(group, gated=False):
 
 
 REFUSED = {"metadata": {}, "status": {"conditions": [{"type": "QuotaReserved", "status": "False"}]}}
+ADMITTED = {
+    "metadata": {"ownerReferences": [{"uid": "a"}]},
+    "status": {"conditions": [{"type": "Admitted", "status": "True"}]},
+}
 OWED = {
+    "admitted, and still gated": (
+        [pod("headgroup"), *[pod("a", True)] * 2],
+        [REFUSED, ADMITTED],
+        False,
+        ["Kueue to let an admitted pod start"],
+    ),
     "no head yet": ([], [], True, ["a head pod"]),
     "refused as a whole": ([], [REFUSED], True, []),
     "half a replica": ([pod("headgroup"), pod("a")], [], True, ["KubeRay to create or delete pods"]),

@@ -88,6 +88,12 @@ def test_a_variant_that_starves_its_work_does_not_look_quick():
     assert re.search(r"In variant changed, 2 items never ran.* On default/ray, row 2: ", table)
 
 
+def test_more_gpus_without_their_cpus_are_pointed_out():
+    answer = data("simulate", *write("0,600,ray,4,1"), f"--set=main/reserved/{GPU}=4")
+    (warning,) = answer["warnings"]
+    assert f"In variant changed, main/reserved ran out of cpu with only 2 of its 4 {GPU} in use" in warning
+
+
 def test_a_cluster_outside_kueue_is_not_passed_off_as_free():
     unqueued = ray(*GROUPS)
     del unqueued["metadata"]["labels"]

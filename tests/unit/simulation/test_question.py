@@ -90,6 +90,8 @@ BAD_ROWS = {
     "misspelt cluster": ("0,1,rayy,1,1", "row 2, column cluster: .* 'rayy'; write ray$"),
     "no cluster": ("0,1,,1,1", "row 2, column cluster: there are several"),
     "no resource": ("0,1,ray,1", "row 2, column CPU: the row asks for no resource"),
+    "only counts of 0": ("0,1,ray,0,1", "every row has a count of 0"),
+    "several jobs in a row": ("0,1,job,3", "row 2, column count: .* a row for each job"),
     "a cluster as a job": ("0,1,ray,1,1,job", "column kind: ray is a RayCluster"),
     "pods without a queue": ("0,1,x,1,1,pod", "column queue: .* write one of default/main, default/other"),
     "unknown flavor": ("0,1,x,1,1,pod,main,h100", "column flavor: ClusterQueue main has no flavor 'h100'"),

@@ -54,6 +54,7 @@ def answer(question: Question, progress: Progress | None = None) -> Answer:
         warnings=[
             *(line for each in histories for line in caveats.never_ran(each, trace.numbers if trace else ())),
             *(caveats.missing_prices(prices, variants) if prices else ()),
+            *(line for each in histories for line in caveats.stranded_accelerators(each)),
             *caveats.outside_kueue(histories),
             *caveats.unobserved(gaps),
             *(caveats.overrun(histories, planned) if trace else ()),
@@ -90,7 +91,7 @@ def _variant_result(
         changes=list(describe(view, variant)),
         **dict(measuring.whole()),
         returns=len(history.returns),
-        idle_endings=len(history.idle_endings),
+        idle_endings=sum(each.at <= end for each in history.idle_endings),
         gates_raised=dict(sorted(history.gates_raised.items())),
         queues={name: measuring.queue(name) for name in dict.fromkeys(each[0] for each in accounts)},
         flavors={name: measuring.flavor(name) for name in dict.fromkeys(each[1] for each in accounts)},

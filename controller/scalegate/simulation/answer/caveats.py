@@ -1,14 +1,15 @@
 """Sentences for whatever would make a figure mislead."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from scalegate.contract.times import format_duration
+from scalegate.explain.plan.moves import is_accelerator
 from scalegate.model.parsing import QUEUE_LABEL
 from scalegate.model.wording import counted, listed
 from scalegate.simulation.answer.resources import leading, short_name
 from scalegate.simulation.answer.result import Gap, VariantResult
-from scalegate.simulation.history import History, NeverRan
+from scalegate.simulation.history import Account, History, NeverRan, Series
 from scalegate.simulation.question.prices import Prices
 
 _MOST_REASONS = 3
@@ -45,6 +46,28 @@ def missing_prices(prices: Prices, variants: Sequence[VariantResult]) -> Iterato
                     f"The cost leaves out the {short_name(resource)}-hours of flavor {flavor}, which have no "
                     f"price. Add {resource} under flavors.{flavor}.perHour, with 0 if it is free."
                 )
+
+
+def stranded_accelerators(history: History) -> Iterator[str]:
+    """Raising a quota of GPUs gains nothing once the CPU or memory beside it is full."""
+
+    def most(series: Mapping[Account, Series], account: Account) -> int:
+        return max((value for _, value in series.get(account, ())), default=0)
+
+    found = []
+    for account in sorted(each for each in history.usage if is_accelerator(each[2])):
+        queue, flavor, resource = account
+        used, quota = most(history.usage, account), most(history.nominal, account)
+        for other in ("cpu", "memory") if 0 < used < quota else ():
+            held, room = (most(each, (queue, flavor, other)) for each in (history.usage, history.nominal))
+            if held <= room < held + held / used:
+                found.append(
+                    f"{queue}/{flavor} ran out of {other} with only {used} of its {quota} {resource} in use"
+                )
+                break
+    if found:
+        mend = "To use the rest, raise that quota too."
+        yield f"In variant {history.variant}, {listed(found, _MOST_REASONS)}. {mend}"
 
 
 def outside_kueue(histories: Sequence[History]) -> Iterator[str]:

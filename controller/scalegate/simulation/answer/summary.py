@@ -66,6 +66,8 @@ def _breakdown(result: Result, kind: str, parts: dict[str, list[Figures]]) -> Ta
     rows = [heading + ["Never ran"] * starved + [_cost_label(result)] * priced]
     for name, every in parts.items():
         slots = leading_slots(every)
+        if not slots and not any(each.items for each in every):
+            continue
         for variant, own in zip(result.variants, every, strict=True):
             used, unused = (_lines(own, slots, text, kind == "Queue") for text in (_used, _unused))
             row = [
@@ -108,7 +110,7 @@ def _used(figures: Figures, slot: Slot) -> str:
 def _unused(figures: Figures, slot: Slot) -> str:
     unused, quota = (hours[slot[0]][slot[1]] for hours in (figures.unused_hours, figures.quota_hours))
     if not quota:
-        return "-"
+        return "no quota"
     return ">99%" if 0.99 < unused / quota < 1 else f"{unused / quota:.0%}"
 
 

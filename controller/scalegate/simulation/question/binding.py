@@ -42,8 +42,10 @@ def bind_trace(path: str, snapshot: Snapshot, subjects: Sequence[Subject]) -> Bo
     binder = _Binder(trace, snapshot, subjects)
     bound = sorted(binder.rows(), key=lambda pair: _order(pair[0]))
     if not bound:
-        why = "; ".join(binder.notes()) if trace.rows else ""
-        raise UserError(f"{trace.file}: has no work to replay; {why or 'add rows below the header'}")
+        why = "; ".join(binder.notes()) or "every row has a count of 0"
+        raise UserError(
+            f"{trace.file}: has no work to replay; {why if trace.rows else 'add rows below the header'}"
+        )
     rows = load.Load(rows=tuple(row for _, row in bound))
     return BoundTrace(rows, [row.number for row, _ in bound], trace.started_at, binder.notes())
 
@@ -132,6 +134,9 @@ class _Binder:
             words = "its job has no row of the kind job, as when it had not ended yet, so the row is left out"
             self._remarks["job", words].append(row.number)
             return None
+        if row.count > 1 and not job.items.resources:
+            mend = "give what one item needs under CPU or GPU, or write a row for each job"
+            raise BadCell("count", f"counts the items of one job, but they ask for no resource; {mend}")
         return job if job.items.resources else replace(job, items=replace(job.items, count=0))
 
     def _with_parts(self, row: Row, made: load.Row) -> load.Row:
