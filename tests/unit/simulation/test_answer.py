@@ -166,6 +166,14 @@ def test_a_scenario_is_played_with_its_variants():
     assert "Where each step ended" in Path("r.html").read_text(encoding="utf-8")
 
 
+def test_a_trace_takes_the_place_of_a_scenarios_steps():
+    write("0,3600,embed,10,1")
+    answer = data("simulate", ROOT / "examples/gpu-types/scenario.yaml", "--trace=t.csv")
+    first = answer["variants"][0]
+    assert (answer["podStartSeconds"], len(answer["variants"]), first["outcomes"]) == (30, 2, [])
+    assert [round(first["resourceHours"][flavor][GPU]) for flavor in ("h100", "a100")] == [8, 2]
+
+
 def test_the_readme_gives_a_report_without_ray_and_the_example_says_what_it_shows():
     pages = [(ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "examples/month/README.md")]
     (command,) = {re.search(r"(?ms)^scalegate (simulate .*?[^\\])$", page)[1] for page in pages}

@@ -66,7 +66,7 @@ def command(
         typer.Option(
             parser=duration,
             metavar="DURATION",
-            help="How long a pod takes to start. Default: 30s, or 1s with a scenario.",
+            help="How long a pod takes to start. Default: 30s for a trace, 1s for steps.",
         ),
     ] = None,
     report: Annotated[

@@ -15,7 +15,7 @@ from scalegate.simulation.question.objects import check_objects
 from scalegate.simulation.question.prices import Prices, read_prices
 from scalegate.simulation.question.variants import Changes, with_added
 from scalegate.simulation.scenarios import Staged, read_simulation
-from scalegate.simulation.variant import Variant
+from scalegate.simulation.variant import Timers, Variant
 
 MAX_POD_START = 86400
 
@@ -48,6 +48,8 @@ def ask(
     snapshot, subjects = staged.snapshot, subjects_in(staged.snapshot)
     notes = check_objects(snapshot, subjects)
     variants, moved = with_added(snapshot, staged.variants, changes)
+    if pod_start is None and trace:
+        pod_start = Timers().pod_start  # a scenario's own is that of an experiment, whose pods do not run
     if pod_start is not None:
         variants = [replace(each, timers=replace(each.timers, pod_start=pod_start)) for each in variants]
     view = snapshot.view()
