@@ -9,11 +9,13 @@ from scalegate.contract import names
 from scalegate.contract.gates import format_gates
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.inputs.subjects import pick, subjects_in
+from scalegate.explain.plan.fleet import Fleet
 from scalegate.explain.plan.planner import make_plan
 from scalegate.explain.status.report import statuses
 from scalegate.explain.why.explainer import Explainer
 from scalegate.sandbox.builders import QUEUE_LABEL, merged
 from tests.support.objects import Policy, cluster, group, pod_workloads, queue, slices, workload
+from tests.support.seeded import seeded
 
 SPEC = {"enableInTreeAutoscaling": True, "rayVersion": "2.61.0", "autoscalerOptions": {"version": "v2"}}
 POOLS = st.sampled_from(["a", "b"])
@@ -106,3 +108,15 @@ def test_every_command_gives_the_controllers_allowances(objects):
             plan.to_json()
         )
         assert all(g.gated for g in plan.groups if g.group.name in want)
+
+
+@seeded(25, shrink=False)
+@given(worlds())
+def test_the_plan_of_the_fleet_gives_them_too_to_all_that_are_not_preempted(objects):
+    controller = Policy().show(objects).wait(5)
+    snapshot = snapshot_of(objects, controller.gates)
+    subjects = subjects_in(snapshot)
+    fleet = Fleet(snapshot, subjects, subjects, controller.now).plan({}, ()).to_json()
+    for each in fleet["clusters"]:
+        held = {name: g["admitted"] for name, g in each["groups"].items() if g["admitted"] < g["wanted"]}
+        assert each["preemptedBy"] or held == controller.allowances(each["name"]), json.dumps(fleet)
