@@ -39,9 +39,9 @@ def command(
     as_user: As = None,
     as_groups: AsGroup = None,
 ) -> None:
-    """Play a timeline of demand and quota against real Kueue, by default in a fresh sandbox.
+    """Play a scenario against a real Kueue.
 
-    -f takes the place of the scenario's own manifests.
+    By default it starts a sandbox for that. -f takes the place of the scenario's own manifests.
     """
     from scalegate.experiment import describing, summary, timeline
     from scalegate.experiment.report import render

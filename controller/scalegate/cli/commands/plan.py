@@ -68,7 +68,10 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Show what Kueue would admit, what would be gated and where the rest would go. Changes nothing."""
+    """Calculate what another quota or request would do now.
+
+    It shows what Kueue would admit, what would be gated and where the rest would go. It changes nothing.
+    """
     from scalegate.explain.plan.moves import is_swept
     from scalegate.explain.plan.question import Question
 

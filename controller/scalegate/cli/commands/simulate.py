@@ -78,9 +78,9 @@ def command(
         str | None, typer.Option("--namespace", "-n", help="The namespace of objects that name none.")
     ] = None,
 ) -> None:
-    """Replay a trace or a scenario in simulated time, and show its waits, resource-hours and cost.
+    """Replay a load under another quota, in simulated time.
 
-    It needs no cluster and no Ray.
+    It plays a trace or a scenario, and shows the waits, resource-hours and cost. It needs no cluster or Ray.
     """
     from scalegate.cli.progress import ReplayProgress
     from scalegate.simulation.answer.answering import answer
