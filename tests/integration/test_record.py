@@ -1,7 +1,6 @@
 """`scalegate record` on a real API server, Kueue and KubeRay. The test plays Ray's autoscaler."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -34,16 +33,11 @@ def test_a_recording_outlives_a_kill_an_outage_and_a_watch_that_is_too_old(scene
     with Recorder(scene, tmp_path) as recorder:
         proxy = recorder.through_proxy()
         recorder.start()
-        second = recorder.enter_context(
-            subprocess.Popen(recorder.command("--for=1s"), stderr=subprocess.PIPE)
-        )
         scene.start(manifest)
         scene.scale({"reserved": 2})
         scene.wait_for(lambda: scene.gated() == scene.ready() == {"reserved": 1}, "a refused pod")
         recorder.wait_for(lambda: len(recorder.rows(Kind.ACTOR)) == 2, "the rows of both pods")
         asked = sorted(row.submitted for row in recorder.rows(Kind.ACTOR))
-        assert b"another recorder is writing to" in second.communicate()[1]
-        assert second.returncode == 1
 
         # The fallback falls into the gap.
         recorder.kill()

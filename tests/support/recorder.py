@@ -59,15 +59,14 @@ class Recorder(contextlib.ExitStack):
         self.kubeconfig.write_text(json.dumps(config))
         return proxy
 
-    def command(self, *flags):
-        login = f"--kubeconfig={self.kubeconfig}"
-        return [sys.executable, "-m", "scalegate.cli", "record", str(self.folder), login, *flags]
-
     def start(self, wait=True):
         """`wait` is until it has listed everything and saved."""
         before = self._saved_until()
+        arguments = ["record", self.folder, f"--kubeconfig={self.kubeconfig}"]
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "scalegate.cli", *arguments], stdout=log, stderr=log
+            )
         if wait:
             self.wait_for(lambda: self._saved_until() != before, "the recorder's first save")
 
