@@ -157,7 +157,13 @@ class Request:
         for position in (each for each in part.eligible if each >= start):
             flavor = part.flavors[position]
             needs = {(flavor, name): usage.get((flavor, name), 0) + amount for name, amount in growth.items()}
-            tight = {slot: need for slot, need in needs.items() if need > ledger.available(queue, slot)}
+            tight = {
+                slot: need
+                for slot, need in needs.items()
+                if need > 0 and need > ledger.available(queue, slot)
+            }
+            if not (tight or self._has_choice):
+                return _Choice(flavor)
             rooms = {slot: ledger.room(queue, slot, self.rank) for slot in tight}
             short = [Shortage(*slot, need, rooms[slot]) for slot, need in tight.items() if need > rooms[slot]]
             if not self._has_choice:  # the rest only ranks flavors

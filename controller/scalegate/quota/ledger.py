@@ -127,9 +127,11 @@ class Ledger:
             self.charges += 1
             self.answers = {}
         for slot, amount in usage.items():
+            if not amount:
+                continue
             path = self._path(queue, slot)
             use(path, amount)
-            for reclaimed in self._reclaimed.get(id(path[-1]), {}).values():
+            for reclaimed in self._reclaimed.get(id(path[-1]), {}).values() if self._reclaimed else ():
                 reclaimed.follow(queue.name)
 
     def catch_up(self, queue: ClusterQueue, change: Usage) -> None:
@@ -137,7 +139,8 @@ class Ledger:
         self.charges += 1
         self.answers, self._ranked, self._reclaimed = {}, {}, {}
         for slot, amount in change.items():
-            if (True, queue.name, slot) in self._accounts:  # any other is read from the view later
+            # An account that does not exist yet is read from the view later.
+            if amount and (True, queue.name, slot) in self._accounts:
                 use(self._path(queue, slot), amount)
 
     def _reclaimed_in(self, queue: ClusterQueue, slot: Slot, key: float | None) -> Reclaimed:

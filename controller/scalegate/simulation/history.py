@@ -95,3 +95,4 @@ class History:
     gates_raised: Mapping[str, int]  # by reason
     steps: Sequence[StepEnd]
     notes: Sequence[str]  # what the manifests use and the model leaves out
+    warnings: Sequence[str] = ()  # what makes the figures mislead

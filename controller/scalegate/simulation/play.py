@@ -1,9 +1,11 @@
 """Plays one variant of a load."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from scalegate.explain.inputs.snapshot import Snapshot
-from scalegate.simulation.engine.notes import notes_on
+from scalegate.simulation.engine.notes import notes_on, warnings_on
 from scalegate.simulation.engine.rows import RowPlayer
 from scalegate.simulation.engine.steps import StepPlayer
 from scalegate.simulation.engine.world import World
@@ -15,6 +17,18 @@ from scalegate.simulation.variant import Variant
 Progress = Callable[[float, float], None]
 
 
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Python would go through the growing history again and again, and find little to collect."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_fewer_collections()
 def play(
     manifests: Snapshot,
     load: Load,
@@ -41,4 +55,4 @@ def play(
         tenant.close()
     for job in world.others.values():
         job.close()
-    return world.books.history(variant.name, end, steps, notes_on(manifests, world))
+    return world.books.history(variant.name, end, steps, notes_on(manifests, world), [*warnings_on(world)])

@@ -7,6 +7,7 @@ import pytest
 from scalegate.contract import names
 from scalegate.errors import UserError
 from scalegate.kube import kinds
+from scalegate.policy.allocation import Allocator
 from scalegate.sandbox.builders import Group
 from scalegate.simulation import load
 from scalegate.simulation.play import play
@@ -265,7 +266,23 @@ def test_an_endless_backlog_is_stopped_and_said_to_be():
     history = played([queue(reserved=20), ray(groups=[Group("reserved", max=2)])], demand(0, 100_000, DAY))
     assert history.end == 31 * DAY
     assert sum(each.count for each in (*history.runs, *history.never_ran)) == 100_000
-    assert "still had a backlog after 31 days" in history.notes[0]
+    assert "still had a backlog after 31 days" in history.warnings[0]
+
+
+def test_a_fault_on_one_cluster_is_told_and_spares_the_others(monkeypatch):
+    allocation = Allocator.allocation
+
+    def faulty(self, member, group):
+        if member.cluster.name == "odd":
+            raise OverflowError("too large")
+        return allocation(self, member, group)
+
+    monkeypatch.setattr(Allocator, "allocation", faulty)
+    history = played([queue(spot=20), ray(), ray("odd")], demand(0, 5, 100), demand(0, 5, 100, cluster="odd"))
+    [warning] = history.warnings
+    assert "failed on RayCluster default/odd (OverflowError: too large)" in warning
+    assert max(run.start for run in history.runs if run.cluster == "default/ray") < 35
+    assert sum(run.count for run in history.runs) == 10
 
 
 def test_a_row_for_an_unknown_cluster_is_refused():

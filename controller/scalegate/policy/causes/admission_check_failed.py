@@ -11,6 +11,8 @@ def _assess(facts: GroupFacts, gate: Gate | None) -> Limit | Ended | None:
     group = allocation.group
     workloads = [each for each in member.slices if each.active] or member.by_group.get(group.name, [])
     checked = [each for each in workloads if each.check_failure or each.pending_checks]
+    if not (checked or gate):
+        return None
     # In elastic mode a check stands before the whole slice, but holds back only the groups that grew.
     held_back = checked and group.replicas > allocation.admitted
     # Kueue lists a flavor's checks a moment after it reserves the quota, so only ungated pods prove a pass.

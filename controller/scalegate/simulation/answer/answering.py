@@ -52,6 +52,7 @@ def answer(question: Question, progress: Progress | None = None) -> Answer:
         gaps=gaps,
         notes=list(dict.fromkeys([*question.notes, *(note for each in histories for note in each.notes)])),
         warnings=[
+            *(line for each in histories for line in each.warnings),
             *(line for each in histories for line in caveats.never_ran(each, trace.numbers if trace else ())),
             *(caveats.missing_prices(prices, variants) if prices else ()),
             *(line for each in histories for line in caveats.stranded_accelerators(each)),

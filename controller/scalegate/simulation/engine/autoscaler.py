@@ -75,8 +75,9 @@ class Autoscaler:
             return
         if cluster.changed and not cluster.coming and self.returning and self.returning.moving:
             self.hurry()  # the extension looks often for a replacement that starts
-        soon = not self._shortcuts or (cluster.changed and self._has_business())
-        cluster.changed = soon and cluster.changed
+        cluster.changed = cluster.changed and self._has_business()
+        cluster.nudged = cluster.nudged and has_loose_ends(cluster)
+        soon = cluster.changed or cluster.nudged or not self._shortcuts
         at = min(self._hurry_at, self._agenda.tick(self.number, 0 if soon else self.next_deadline()))
         if at != self._scheduled_at:
             self._scheduled_at = at
@@ -119,7 +120,7 @@ class Autoscaler:
     def _ring(self, at: float) -> None:
         if at == self._scheduled_at and self.cluster.runs_ray:
             self._hurry_at = self._scheduled_at = math.inf
-            self._looped_at, self.cluster.changed = at, False
+            self._looped_at, self.cluster.changed, self.cluster.nudged = at, False, False
             self.cluster.platform.touched[self.cluster.uid] = None
             self._loop(at)
 
@@ -133,6 +134,7 @@ class Autoscaler:
         room = self._own_room(self) if self._borrows_last and self._would_launch(scaler) else {}
         plan = scaler.plan(self._probes, room)
         removals = self._idle_to_remove(plan, now)
+        frees_a_place = bool(removals and cluster.work.waiting)
         if returning and returning.active:
             gone = returning.amend(scaler, plan, removals, now)
             removals += [each for each in gone if each not in removals]
@@ -144,11 +146,17 @@ class Autoscaler:
             cluster.scale(launches, removals)
             cluster.work.place()
             self._launched_at = now if launches else self._launched_at
-            # After a plain launch for one kind of work, the next loop would find all of it provided for.
+            # After a whole launch for one kind of work, the next loop would find all of it provided for.
             kinds = sum(len(line.lots) if line.gang_size else 1 for line in cluster.work.waiting.values())
-            is_plain = launches == plan.launches and not plan.caps and kinds <= 1
-            if not is_plain or (returning and returning.active and removals):
+            if (
+                launches != plan.launches
+                or kinds > 1
+                or frees_a_place
+                or (returning and returning.active and removals)
+            ):
                 cluster.touch()
+            elif plan.caps:
+                cluster.nudge()
         if self.idling and self.may_idle and not cluster.work:
             self.idling.look(now)
 
@@ -184,7 +192,7 @@ class Autoscaler:
     def _idle_replicas(self) -> Iterator[tuple[float, Replica]]:
         """With the time at which each goes. Ray takes one loop to stop a node, and the next to delete it."""
         for node_type, replicas in self.cluster.replicas.items():
-            if len(replicas) > node_type.pool.min_replicas:
+            if replicas and len(replicas) > node_type.pool.min_replicas:
                 wait = node_type.pool.idle_timeout + self._agenda.interval
                 for replica in replicas:
                     since = -math.inf

@@ -98,7 +98,7 @@ class Books:
         _extend(self._waiting, {queue: self._waiting_now[queue]}, now)
 
     def history(
-        self, variant: str, end: float, steps: list[history.StepEnd], notes: list[str]
+        self, variant: str, end: float, steps: list[history.StepEnd], notes: list[str], warnings: list[str]
     ) -> history.History:
         return history.History(
             variant=variant,
@@ -115,6 +115,7 @@ class Books:
             gates_raised=dict(sorted(self.gates_raised.items())),
             steps=steps,
             notes=notes,
+            warnings=warnings,
         )
 
 

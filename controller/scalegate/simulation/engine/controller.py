@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from scalegate.policy.assessment import ONE_LOOK, Assessment, assess
+from scalegate.autoscaler.faults import describe
+from scalegate.contract.gates import QUOTA_EXCEEDED
+from scalegate.policy.assessment import ONE_LOOK, Assessment, GroupAssessment, assess
 from scalegate.policy.decide import Decision, decide_on, remember
+from scalegate.policy.faults import Fault
 from scalegate.policy.gate_settings import gate_settings
-from scalegate.policy.gates import Step
+from scalegate.policy.gates import Change, Step
 from scalegate.policy.memory import Memory, Timers
 from scalegate.policy.scope import Scope
 from scalegate.quota.ledger import Ledger
@@ -19,9 +22,8 @@ from scalegate.simulation.engine.kuberay import Life, RayCluster
 from scalegate.simulation.engine.platform import Platform
 from scalegate.simulation.engine.prospects import Prospects
 from scalegate.simulation.engine.records import State
+from scalegate.simulation.engine.retries import retried
 from scalegate.simulation.engine.returning import Returning
-
-_PLAIN_STEPS = (Step.RAISED, Step.RENEWED, Step.LIFTED)
 
 
 class NeverDownTimers(Timers):
@@ -48,6 +50,7 @@ class Controller:
             for each in blueprints
             if each.autoscales and gate_settings(self._view, each.cluster, timers).rearrange
         }
+        self.faults: dict[str, str] = {}  # by the object that no decision could be made for
         self._domains = domains_of(platform, blueprints)
 
     def cluster_changed(self, autoscaler: Autoscaler) -> None:
@@ -71,7 +74,8 @@ class Controller:
             domain.memory.forget(uid)
         if self._needs_watching(autoscaler):
             watched = domain.watched.setdefault(uid, Watched(autoscaler))
-            watched.due = watched.due or not self._has_fallen_back(domain, watched)
+            watched.fallen_back = self._has_fallen_back(domain, cluster)
+            watched.due, watched.stuck = not watched.fallen_back, watched.stuck or watched.fallen_back
             self._schedule(domain, self._agenda.now)
         elif domain.watched.pop(uid, None):
             domain.memory.gate_clocks.pop(uid, None)
@@ -110,8 +114,16 @@ class Controller:
             elif uid in domain.watched:
                 scope.members[uid] = member_of(other, uses_room=False)
         assessment = self._assess(scope, Memory(), ONE_LOOK)
-        groups = assessment.clusters[cluster.uid].groups
+        self._note(assessment.faults)
+        groups = assessed.groups if (assessed := assessment.clusters.get(cluster.uid)) else ()
         return {each.group.name: each.room.replicas for each in groups if each.room and each.room.may_borrow}
+
+    def _note(self, faults: Mapping[str, Fault]) -> None:
+        """As on a cluster, a fault of ours stays with the object that caused it."""
+        for fault in faults.values():
+            subject = fault.subject
+            owner, _ = self._platform.owners.get(getattr(subject, "owner_uid", subject.uid), (None, ""))
+            self.faults.setdefault(owner.title if owner else subject.uid, describe(fault.error))
 
     def _assess(self, scope: Scope, memory: Memory, timers: Timers) -> Assessment:
         ledger = self._view.ledger() if self._shortcuts else Ledger(self._view)
@@ -134,12 +146,11 @@ class Controller:
             domain.scheduled.add(at)
             self._agenda.add(at, Phase.DECISIONS, partial(self._decide, domain), domain.number)
 
-    def _has_fallen_back(self, domain: Domain, watched: Watched) -> bool:
+    def _has_fallen_back(self, domain: Domain, cluster: RayCluster) -> bool:
         """It keeps within its gates and asks for nothing more, so they stay as they are while it is stuck."""
-        cluster = watched.autoscaler.cluster
         gated = ((cluster.gates.get(each.name), replicas) for each, replicas in cluster.replicas.items())
         return (
-            watched.stuck
+            cluster.life is Life.UP
             and cluster.uid not in domain.memory.gate_clocks
             and not self._waits(cluster)
             and all(gate is None or len(replicas) <= gate.allow for gate, replicas in gated)
@@ -181,52 +192,69 @@ class Controller:
             if uid not in domain.watched and not self._view.workloads.get(uid)
         ]:
             memory.forget(uid)
-        if (scope := domain.scope(self._prospects if self._shortcuts else None)) is None:
-            return
-        outcome = decide_on(self._assess(scope, memory, self._timers), self._timers, explained=False)
-        for fault in outcome.faults.values():
-            raise fault.error
+        scope = domain.scope(self._prospects if self._shortcuts else None)
+        for uid, watched in domain.watched.items():
+            if watched.alarm <= now and not (scope and uid in scope.members):
+                watched.alarm = _next_retry(watched.autoscaler)
+                self._carry_out(domain, watched, retried(watched.autoscaler, memory, now, self._timers), ())
+        if scope:
+            self._decide_on(domain, scope)
+
+    def _decide_on(self, domain: Domain, scope: Scope) -> None:
+        assessment = self._assess(scope, domain.memory, self._timers)
+        outcome = decide_on(assessment, self._timers, explained=False)
+        self._note(outcome.faults)
         domain.memory = outcome.memory
         wake_at = dict(outcome.wake_at)
         for decision in outcome.decisions:
             uid = decision.cluster.uid
             own = [wake_at.pop(each.uid, math.inf) for each in scope.members[uid].workloads()]
-            self._carry_out(domain, domain.watched[uid], decision, min([wake_at.pop(uid, math.inf), *own]))
+            watched = domain.watched[uid]
+            watched.due = watched.fallen_back = False
+            watched.alarm = min([wake_at.pop(uid, math.inf), *own])
+            self._carry_out(domain, watched, decision, assessment.clusters[uid].groups)
         for at in (*wake_at.values(), *(each.until for each in domain.memory.promises)):
             self._schedule(domain, at)
 
-    def _carry_out(self, domain: Domain, watched: Watched, decision: Decision, wake_at: float) -> None:
+    def _carry_out(
+        self, domain: Domain, watched: Watched, decision: Decision, groups: Sequence[GroupAssessment]
+    ) -> None:
+        """The real controller decides again when it sees its own write. Here only if that could matter."""
         autoscaler = watched.autoscaler
-        cluster, watched.due, watched.alarm = autoscaler.cluster, False, wake_at
+        cluster, again = autoscaler.cluster, False
         if cluster.life is Life.QUEUED:
             if decision.split:
                 cluster.rearrange(decision.split.replicas)
                 cluster.reshape()
         elif decision.changes:
             remember(domain.memory, decision)
-            raised = (
-                each.after.reason for each in decision.changes if each.after and each.step is Step.RAISED
-            )
-            self._platform.books.gates_raised.update(raised)
+            raised = [each.after for each in decision.changes if each.after and each.step is Step.RAISED]
+            self._platform.books.gates_raised.update(gate.reason for gate in raised)
             cluster.gates = decision.gates
             autoscaler.gates_changed()
-            # The real controller decides again when it sees its own write.
-            if (
-                watched.stuck
-                and cluster.gates
-                and all(each.step in _PLAIN_STEPS for each in decision.changes)
-            ):
-                watched.alarm = min(wake_at, _next_retry(autoscaler))
-            else:
-                watched.due = True
-                cluster.reshape()
+            retry_at = _next_retry(autoscaler)
+            watched.alarm = min(watched.alarm, retry_at) if watched.alarm > self._agenda.now else retry_at
+            again = not (self._shortcuts and cluster.gates and all(map(_is_plain, decision.changes)))
         if decision.room != cluster.room:
             cluster.room = decision.room
             cluster.touch()
-            cluster.reshape()
             if decision.room:
                 autoscaler.hurry()
+            found = {each.group.name: each.room.replicas for each in groups if each.room}
+            again = again or not (self._shortcuts and decision.room and decision.room.replicas == found)
+        if again:
+            cluster.reshape()
         self._schedule(domain, watched.alarm)
+
+
+def _is_plain(change: Change) -> bool:
+    """A group that is short of quota has no spare room, so its new or renewed gate starts no clock."""
+    after = change.after
+    return (
+        change.step in (Step.RAISED, Step.RENEWED)
+        and after is not None
+        and after.reasons == (QUOTA_EXCEEDED,)
+    )
 
 
 def _next_retry(autoscaler: Autoscaler) -> float:

@@ -23,6 +23,7 @@ class Watched:
     due: bool = True  # it has changed since it was last decided
     stuck: bool = False  # at that decision it could get no quota
     alarm: float = math.inf
+    fallen_back: bool = False  # it keeps within its gates, asks for nothing more, and has no clock running
 
 
 @dataclass(slots=True, eq=False)
@@ -53,7 +54,8 @@ class Domain:
         for uid, watched in self.watched.items():
             was_stuck = watched.stuck
             watched.stuck = prospects is not None and _is_stuck(watched.autoscaler, prospects)
-            is_same = was_stuck and watched.stuck and not watched.due and platform.agenda.now < watched.alarm
+            is_quiet = watched.fallen_back or platform.agenda.now < watched.alarm
+            is_same = was_stuck and watched.stuck and not watched.due and is_quiet
             (left_out if is_same else live)[uid] = watched.autoscaler
         all_count = prospects is None or any(map(seeks_room, live.values()))
         scope, clocks = Scope(), self.memory.gate_clocks

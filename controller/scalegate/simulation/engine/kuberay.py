@@ -77,7 +77,8 @@ class RayCluster(ClusterPods):
 
     def admitted(self, news: Admitted) -> None:
         self.reshape()
-        if self.status or (self.coming and (self.gates or not self.whole)):
+        self.nudge()
+        if self.status:  # an idle cluster is not suspended while a slice waits
             self.touch()
         if host := self.hosts.get(news.uid):
             self._let_in([host], scarcest_first(news.flavors["main"]))

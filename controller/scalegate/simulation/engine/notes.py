@@ -6,7 +6,7 @@ from scalegate.contract import names
 from scalegate.contract.fields import annotations, dig
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.manifests.ray_objects import CLUSTER_SPEC, as_cluster
-from scalegate.model.wording import listed
+from scalegate.model.wording import listed, plain
 from scalegate.simulation.engine.world import World
 from scalegate.simulation.kueue import unmodelled
 
@@ -28,18 +28,26 @@ def notes_on(manifests: Snapshot, world: World) -> list[str]:
             )
     notes = [f"{listed(titles)}: {sentence}." for sentence, titles in users.items()]
     notes += unmodelled((entry.obj for entry in manifests.of(*_KUEUES, *CLUSTER_SPEC)), manifests.config)
-    if world.cut_short:
-        notes.append(
-            f"Variant {world.platform.variant.name} still had a backlog after "
-            f"{world.agenda.now / 86400:.0f} days, and was stopped there. "
-            "What still waited counts as never run."
-        )
     if times := world.platform.kueue.over_admissions:
         notes.append(
             f"Kueue admitted more than a cohort had {times} time(s), as Kueue 0.19.2 does when "
             "elastic clusters of several queues grow at once."
         )
     return notes
+
+
+def warnings_on(world: World) -> Iterator[str]:
+    variant = world.platform.variant.name
+    if world.cut_short:
+        yield (
+            f"Variant {variant} still had a backlog after {world.agenda.now / 86400:.0f} days, and was "
+            "stopped there. What still waited counts as never run."
+        )
+    for title, error in world.controller.faults.items():
+        yield (
+            f"In variant {variant}, scalegate failed on {plain(title)} ({error}), and left it out of the "
+            "decisions in which that happened. Its figures are not to be trusted. Please report this."
+        )
 
 
 def _left_out(entry: Entry) -> Iterator[str]:

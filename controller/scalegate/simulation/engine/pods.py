@@ -29,6 +29,7 @@ class ClusterPods(ABC):
         self.coming: dict[Host, None] = {}  # those that Ray does not run on
         self.work = Work(blueprint, platform.agenda, platform.books, self.touch)
         self.changed = False  # since its autoscaler's last loop
+        self.nudged = False  # the same, but only pods that have not started can be concerned
         self.refusal: Condition | None = None  # by a ResourceQuota
         self.reshaped = False  # in a way that the controller has not looked at
         self._flavors: dict[str, tuple[str, ...]] = {}  # by pod set
@@ -45,6 +46,10 @@ class ClusterPods(ABC):
 
     def touch(self) -> None:
         self.changed = True
+        self.platform.touched[self.uid] = None
+
+    def nudge(self) -> None:
+        self.nudged = True
         self.platform.touched[self.uid] = None
 
     def reshape(self) -> None:

@@ -1,6 +1,7 @@
 """Puts a cluster and its pods into the View. That is done only when the controller is about to read them."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 from scalegate.contract import names
 from scalegate.contract.status import AutoscalerStatus
@@ -18,6 +19,7 @@ class Publisher:
         self._pods: dict[str, State] = {}  # as the View has them
         self._shown: object = None
         self._record = cluster.blueprint.cluster
+        self._written: dict[str, Any] = {}  # its fields, since `replace` is slow on so many
         self._groups: dict[tuple[str, int], Group] = {}
 
     def record(self, uses_room: bool = False) -> Cluster:
@@ -39,21 +41,24 @@ class Publisher:
         if shown != self._shown:
             expired = cluster.status is not None and cluster.status.expired_at is not None
             self._shown = shown
-            self._record = replace(
-                written,
-                uid=cluster.uid,
-                name=cluster.name,
-                created=cluster.created,
-                suspended=not up,
-                groups=tuple(map(self._group, written.groups, sizes)),
-                gates=cluster.gates,
-                room=cluster.room,
-                autoscaler=cluster.status or AutoscalerStatus(uid=cluster.uid, wants=cluster.wants),
-                conditions=(cluster.refusal,) if cluster.refusal else (),
-                marks={**(written.marks or {}), names.IDLE_EXPIRED: "true"} if expired else written.marks,
-                return_after=written.return_after if uses_room else None,
-                borrows_last=written.borrows_last and uses_room,
-            )
+            self._written = self._written or {
+                each.name: getattr(written, each.name) for each in fields(written)
+            }
+            changes: dict[str, Any] = {
+                "uid": cluster.uid,
+                "name": cluster.name,
+                "created": cluster.created,
+                "suspended": not up,
+                "groups": tuple(map(self._group, written.groups, sizes)),
+                "gates": cluster.gates,
+                "room": cluster.room,
+                "autoscaler": cluster.status or AutoscalerStatus(uid=cluster.uid, wants=cluster.wants),
+                "conditions": (cluster.refusal,) if cluster.refusal else (),
+                "marks": {**(written.marks or {}), names.IDLE_EXPIRED: "true"} if expired else written.marks,
+                "return_after": written.return_after if uses_room else None,
+                "borrows_last": written.borrows_last and uses_room,
+            }
+            self._record = Cluster(**self._written | changes)
             self._view.put("RayCluster", cluster.uid, self._record)
         return self._record
 

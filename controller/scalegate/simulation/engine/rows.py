@@ -21,6 +21,7 @@ class RowPlayer:
     def __init__(self, world: World, rows: tuple[load.Row, ...]) -> None:
         self._world = world
         self._rows = sorted(enumerate(rows), key=lambda pair: pair[1].at)
+        self._added = 0
         variant = world.platform.variant
         self._fixed = {
             figure
@@ -45,12 +46,16 @@ class RowPlayer:
     def play(self, progress: Callable[[float, float], None], until: float) -> float:
         """Returns the end of the history."""
         world, agenda = self._world, self._world.agenda
-        for index, row in self._rows:
-            agenda.add(row.at, Phase.ARRIVALS, partial(self._arrive, index, row))
-        for done in range(0, len(self._rows), max(1, len(self._rows) // _REPORTS)):
-            world.run_until(self._rows[done][1].at)
-            progress(agenda.now, done / len(self._rows))
-        world.run_until(self._rows[-1][1].at if self._rows else 0)
+        stride = max(1, len(self._rows) // _REPORTS)
+        for first in range(0, len(self._rows), stride):
+            # Rows come a few at a time, which keeps the agenda short. Those of one moment come together.
+            last = self._rows[min(first + stride, len(self._rows)) - 1][1].at
+            while self._added < len(self._rows) and self._rows[self._added][1].at <= last:
+                index, row = self._rows[self._added]
+                agenda.add(row.at, Phase.ARRIVALS, partial(self._arrive, index, row))
+                self._added += 1
+            world.run_until(last)
+            progress(agenda.now, first / len(self._rows))
         ends = (row.at + row.duration for _, row in self._rows if not isinstance(row, load.QuotaChange))
         planned = max([until, agenda.now, *ends])
         end = self._finish_work(planned + min(max(planned, _LEAST_OVERTIME), _MOST_OVERTIME))

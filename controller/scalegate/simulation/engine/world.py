@@ -32,6 +32,8 @@ class World:
         limited = any(isinstance(each, SetResourceQuota) for each in changes) or any(
             manifests.of("ResourceQuota")
         )
+        # The controller does not look for the causes that nothing here could bring about.
+        view.unseen = {kind for kind, seen in (("Node", with_nodes), ("ResourceQuota", limited)) if not seen}
         self.agenda, self.books = Agenda(timers.autoscaler_interval), Books(view)
         self.platform = Platform(
             variant,
