@@ -170,7 +170,10 @@ def test_a_placement_group_larger_than_the_allowances_queues_whole(scene, stage)
 def test_room_for_three_pods_holds_one_replica_of_two_hosts(scene, stage, mode, demand):
     scene.queue({"reserved": 3, "spot": 8})
     scene.apply(bundle.config_map())
-    groups = Group("reserved", priority=10, hosts=2), Group("spot", priority=1)
+    # KubeRay's init container is off in the sandbox. Without one, the odd pod starts before it is withdrawn.
+    first = [{"name": "wait", "image": scene.ray_image, "command": ["sleep", "8"]}]
+    spec = {"template": {"spec": {"initContainers": first}}} if mode == "pod" else {}
+    groups = Group("reserved", priority=10, hosts=2, spec=spec), Group("spot", priority=1)
     driver = connect(stage, ray_cluster(scene, *groups, mode=mode))
     driver.evaluate(demand)
     see_answers(stage, driver, {"reserved": 2, "spot": 2})

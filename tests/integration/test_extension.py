@@ -7,8 +7,8 @@ import pytest
 from scalegate.contract import names
 from scalegate.contract.gates import QUOTA_EXCEEDED, Gate, format_gates
 from scalegate.experiment.standin import StandIn
-from scalegate.kube.client import Client
 from scalegate.kube.kinds import RAY_CLUSTER
+from tests.support.chaos import Tripwire
 from tests.support.scene import Group
 
 pytestmark = pytest.mark.sandbox_only
@@ -19,17 +19,19 @@ FOREIGN = "example.com/maintenance"
 def test_a_withdrawal_keeps_a_gate_that_arrives_with_a_reordering_just_before_it(scene, backend):
     scene.queue()
     name = scene.start(scene.ray_cluster(mode="pod"))
-    client = Client(backend.kubeconfig)
+    client = Tripwire(backend.kubeconfig)
     patches = []
 
-    def meddle(method):
-        patches.extend([method] * (method == "PATCH"))
-        if method == "PATCH" and len(patches) == 2:
+    def meddle(path):
+        if "rayclusters" not in path:
+            return
+        patches.append(path)
+        if len(patches) == 2:
             reserved, spot = scene.cluster()["spec"]["workerGroupSpecs"]
             reserved["scaleStrategy"] = {"scaleGate": [{"type": FOREIGN}]}
             scene.patch(RAY_CLUSTER, name, {"spec": {"workerGroupSpecs": [spot, reserved]}})
 
-    client.before = meddle
+    client.before_patch = lambda path, body: meddle(path)
     with StandIn(client, scene.namespace, name, interval=1) as ray:
         ray.gcs.set_actors(4)
         scene.wait_for(lambda: scene.gated() == scene.admitted() == {"reserved": 2}, "two held pods")

@@ -32,6 +32,7 @@ def until(condition):
 
 def observe():
     import ray
+    from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_IDLE_TERMINATION
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     def error_of(reference):
@@ -79,6 +80,13 @@ def observe():
     until(lambda: len(nodes.load().nodes) == 1)
     seen["after its owner"] = error_of(inner)
     seen["the pod's command"] = command.poll()
+
+    subprocess.Popen([*START, SMALL, f"--address={ADDRESS}", "--num-cpus=1", "--block"])
+    (idle,) = until(lambda: [node.id for node in nodes.load().nodes if not node.is_head])
+    gcs = ray._private.worker.global_worker.gcs_client
+    until(lambda: gcs.drain_node(idle, DRAIN_NODE_REASON_IDLE_TERMINATION, "idle", 0)[0])
+    until(lambda: len(nodes.load().nodes) == 1)
+    seen["drained"] = [nodes.was_drained(each) for each in (worker, idle, head)]
     return seen
 
 
@@ -105,4 +113,5 @@ def test_what_holds_a_node_is_seen_and_a_drain_ends_only_what_the_manual_says(tm
     assert seen["pinned task"] == "TaskUnschedulableError"
     assert seen["while draining"] == [1, 500_000]
     assert seen["after its owner"] in ("OwnerDiedError", "WorkerCrashedError")
+    assert seen["drained"] == [True, True, False]
     assert seen["the pod's command"] is None, "KubeRay would replace the pod, or delete its whole replica"

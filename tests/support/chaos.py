@@ -39,11 +39,13 @@ ENDS_WHEN_IDLE = {
 class Tripwire(Client):
     """An autoscaler's client. `on_withdrawal` runs right after a patch that names workers to delete."""
 
-    on_withdrawal = None
+    before_patch = on_withdrawal = None
 
     def request(self, method, path, body=None, **options):
+        if self.before_patch and method == "PATCH":
+            self.before_patch(path, body)
         answer = super().request(method, path, body, **options)
-        if self.on_withdrawal and method == "PATCH" and "-worker-" in str(body):
+        if self.on_withdrawal and method == "PATCH" and "rayclusters" in path and "-worker-" in str(body):
             self.on_withdrawal()
         return answer
 

@@ -31,6 +31,7 @@ INTERVAL = 5.0
 EPOCH = 1_800_000_000.0
 POD_GATE = "kueue.x-k8s.io/admission"
 REPLICA = "ray.io/worker-group-replica-name"
+IMAGE = "ray"
 
 
 def group(name, *, cpus=1, gpus=0, **fields):
@@ -44,6 +45,18 @@ class HttpError(Exception):
     def __init__(self, status):
         super().__init__(f"HTTP {status}")
         self.response = SimpleNamespace(status_code=status)
+
+
+def _applied(obj, operations):
+    try:
+        return jsonpatch.apply_patch(obj, operations)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException):
+        raise HttpError(422) from None
+
+
+def _can_start(spec):
+    """A deadline of a second ends a pod during its init container."""
+    return spec["containers"][0]["image"] == IMAGE and "activeDeadlineSeconds" not in spec
 
 
 class World:
@@ -79,6 +92,7 @@ class World:
         self.deleted = []  # pods, as they were at their end
         self.requests = []  # (method, path) of the autoscaler
         self.before_patch = lambda payload: None  # may change the world, or raise HttpError
+        self.before_pod_patch = lambda payload: None  # likewise
         self.actors = [self.kuberay, self.kueue, self.scheduler, self.kubelet, self.controller]
         self.now = 0.0
         self.loops = self.failed_loops = 0
@@ -134,6 +148,14 @@ class World:
                 strategy["scaleGate"] = entries
             self._changed()
 
+    def refuse_fences(self):
+        """As an admission policy can, or a Role of the user's own."""
+
+        def forbidden(payload):
+            raise HttpError(403)
+
+        self.before_pod_patch = forbidden
+
     def annotate(self, key, value):
         annotations = self.cluster["metadata"]["annotations"]
         annotations.pop(key, None)
@@ -174,6 +196,11 @@ class World:
     def placed(self):
         return self.ray.placed
 
+    @property
+    def patches(self):
+        """How many the RayCluster has got."""
+        return self.requests.count(("PATCH", f"rayclusters/{NAME}"))
+
     def pods_of(self, name, held=None):
         pods = [pod for pod in self.pods.values() if pod["metadata"]["labels"]["ray.io/group"] == name]
         return [pod for pod in pods if held in (None, bool(pod["spec"]["schedulingGates"]))]
@@ -199,20 +226,35 @@ class World:
 
     def get(self, path):
         self.requests.append(("GET", path))
-        pods = {"metadata": {"resourceVersion": "1"}, "items": list(self.pods.values())}
-        return json.loads(json.dumps(pods if path.startswith("pods?") else self.cluster))
+        if path.startswith("pods?"):
+            found = {"metadata": {"resourceVersion": "1"}, "items": [*map(self._served, self.pods)]}
+        else:
+            found = self._served(path.removeprefix("pods/")) if path.startswith("pods/") else self.cluster
+        return json.loads(json.dumps(found))
+
+    def _served(self, name):
+        if name not in self.pods:
+            raise HttpError(404)
+        pod = self.pods[name]
+        version = hash(repr((pod["spec"], pod["status"])))
+        return pod | {"metadata": pod["metadata"] | {"resourceVersion": str(version)}}
+
+    def _patch_pod(self, name, payload):
+        self.before_pod_patch(payload)
+        patched = _applied(self._served(name), payload)
+        self.pods[name].update(spec=patched["spec"], metadata=patched["metadata"])
+        return copy.deepcopy(self._served(name))
 
     def patch(self, path, payload, content_type=JSON_PATCH):
         self.requests.append(("PATCH", path))
+        if path.startswith("pods/"):
+            return self._patch_pod(path.removeprefix("pods/"), payload)
         if content_type == MERGE_PATCH:
             for key, value in payload["metadata"]["annotations"].items():
                 self.annotate(key, value)
             return copy.deepcopy(self.cluster)
         self.before_patch(payload)
-        try:
-            self.cluster = jsonpatch.apply_patch(self.cluster, payload)
-        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException):
-            raise HttpError(422) from None
+        self.cluster = _applied(self.cluster, payload)
         self._changed()
         return copy.deepcopy(self.cluster)
 
@@ -255,14 +297,14 @@ class World:
 
     def scheduler(self):
         for name in HEAD, *self.groups:
-            pods = self.pods_of(name, held=False)
+            pods = [pod for pod in self.pods_of(name, held=False) if "affinity" not in pod["spec"]]
             waiting = [pod for pod in pods if not pod["spec"]["nodeName"]]
             for pod in waiting[: max(0, self.nodes.get(name, len(pods)) - len(pods) + len(waiting))]:
                 pod["spec"]["nodeName"] = f"node-of-{pod['metadata']['name']}"
 
     def kubelet(self):
         for pod in self.pods.values():
-            if pod["spec"]["nodeName"]:
+            if pod["spec"]["nodeName"] and _can_start(pod["spec"]):
                 pod["status"]["phase"] = "Running"
 
     def controller(self):
@@ -285,11 +327,16 @@ class World:
     def _add_pod(self, name, replica, gates):
         pod = f"{name}-{next(self._serial):05}"
         kind = "head" if name == HEAD else "worker"
+        managed = {} if self.elastic else {"kueue.x-k8s.io/managed": "true"}
         self.pods[pod] = {
             "metadata": {
                 "name": pod,
-                "labels": {"ray.io/node-type": kind, "ray.io/group": name, REPLICA: replica},
+                "labels": {"ray.io/node-type": kind, "ray.io/group": name, REPLICA: replica} | managed,
             },
-            "spec": {"schedulingGates": gates, "nodeName": "", "containers": [{"name": "ray"}]},
+            "spec": {
+                "schedulingGates": gates,
+                "nodeName": "",
+                "containers": [{"name": "ray", "image": IMAGE}],
+            },
             "status": {"phase": "Pending"},
         }

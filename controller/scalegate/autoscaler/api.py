@@ -22,6 +22,11 @@ class Api(Protocol):
     def patch(self, path: str, payload: Any, content_type: str = JSON_PATCH) -> dict[str, Any]: ...
 
 
+def status_of(error: Exception) -> int | None:
+    """The HTTP status in an error of Ray's client."""
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 class ProviderApi:
     def __init__(self, inner: Api, cluster_name: str, warnings: Warnings) -> None:
         self._inner = inner
@@ -55,7 +60,7 @@ class ProviderApi:
                 return self._send(careful)
             except Exception as error:
                 # 422 is how the API server reports a failed `test` or a missing path.
-                if getattr(getattr(error, "response", None), "status_code", None) != 422:
+                if status_of(error) != 422:
                     raise
                 again = careful_patch(payload, planned_on, self._inner.get(path))
                 if again == careful:

@@ -26,6 +26,7 @@ class Worker:
     overdue: bool = False  # held for longer than an admission takes
     rejected: bool = False  # held by an admission check that has failed for good
     unscheduled: bool = False  # STARTING, but without a node. Under Kueue's gates alone nobody asks
+    about_to_start: bool = False  # STARTING in a container that runs, so Ray can take work at any moment
 
     @property
     def has_node(self) -> bool:
@@ -119,9 +120,9 @@ class Cap:
         """The limit on the workers that are not hidden. It is never below their number."""
         if self.replicas is None:
             return None
-        kept = sum(
-            len(replica.workers) for replica in self.settled + self.pending + self.surplus[: self.spare]
-        )
+        # A settled replica keeps the pods of hosts that have stopped, so nothing can take their place.
+        kept = len(self.settled) * self.group.hosts
+        kept += sum(len(replica.workers) for replica in self.pending + self.surplus[: self.spare])
         allowed = max(self.group.allow or 0, self.group.min_replicas) * self.group.hosts
         return len(self.group.workers) - len(self.hidden) + max(0, allowed - kept)
 
@@ -163,6 +164,16 @@ def _within(capped: Cap, room: int) -> Cap:
     allow = max(room, len(capped.settled) + len(capped.pending))
     gate = capped.group.allow
     return capped if gate is not None and gate <= allow else cap(replace(capped.group, allow=allow))
+
+
+def within_maximum(group: Group, max_workers: int) -> Group:
+    """With maxReplicas as a gate if a replica lacks hosts. Ray would take those for room, and wait for it."""
+    if group.hosts == 1 or all(
+        len(one.workers) == group.hosts or not one.scheduled for one in _replicas(group)
+    ):
+        return group
+    most = max_workers // group.hosts
+    return replace(group, allow=most if group.allow is None else min(most, group.allow))
 
 
 def _is_settled(replica: Replica, group: Group) -> bool:

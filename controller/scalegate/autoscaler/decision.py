@@ -43,6 +43,8 @@ class Withdrawal:
             return tuple(worker for worker in replica.workers if worker.stage is Stage.QUEUED)
         if replica.has(Stage.IDLE):  # KubeRay deletes all hosts at once, and one may just have got work
             return tuple(worker for worker in replica.workers if worker.stage is Stage.IDLE)
+        if not replica.admitted and any(worker.about_to_start for worker in replica.workers):
+            return ()  # only a drain ends that host safely, so Ray has to run there first
         return replica.workers
 
     @property

@@ -9,7 +9,7 @@ from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.returns.pace import Pace
-from scalegate.autoscaler.returns.records import Nodes
+from scalegate.autoscaler.returns.records import KnownNodes
 from scalegate.autoscaler.seams import loop
 from scalegate.contract.fallback import OLDEST_RAY
 from scalegate.contract.fields import Json
@@ -37,7 +37,7 @@ class Extension:
         api: Api,
         report: Report,
         clock: Clock = time,
-        nodes: Nodes | None = None,
+        nodes: KnownNodes | None = None,
     ) -> None:
         self._autoscaler = autoscaler
         self._update = autoscaler.update_autoscaling_state

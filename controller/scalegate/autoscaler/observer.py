@@ -83,6 +83,7 @@ class Observer:
                     overdue=each.pod in overdue,
                     rejected=each.pod in rejected,
                     unscheduled=no_node and each.group in other_cause,
+                    about_to_start=stage is Stage.STARTING and pod is not None and pod.started,
                 )
             )
         groups = tuple(

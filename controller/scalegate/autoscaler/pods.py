@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from scalegate.contract.fields import Json, dig
+from scalegate.contract import names
+from scalegate.contract.fields import Json, annotations, dig
 
 ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"  # on a pod. The RayCluster has an annotation of the same name
 
@@ -16,6 +17,8 @@ class Pod:
     gates: tuple[str, ...]  # scheduling gates
     created: str
     has_node: bool = False
+    started: bool = False  # a container has, as far as the kubelet has reported
+    fenced: bool = False  # Ray can no longer start in it
 
 
 def pods_path(cluster_name: str) -> str:
@@ -23,22 +26,45 @@ def pods_path(cluster_name: str) -> str:
     return f"pods?labelSelector={quote(f'ray.io/cluster={cluster_name}')}&resourceVersion=0"
 
 
+def pod_items(pod_list: Json) -> dict[str, Json]:
+    return {item["metadata"]["name"]: item for item in pod_list.get("items") or []}
+
+
 def worker_pods(pod_list: Json) -> dict[str, Pod]:
     """By name, without those that are being deleted."""
     pods = {}
-    for item in pod_list.get("items") or []:
+    for name, item in pod_items(pod_list).items():
         metadata = item["metadata"]
         labels = metadata.get("labels") or {}
         if labels.get("ray.io/node-type") == "worker" and "deletionTimestamp" not in metadata:
-            pods[metadata["name"]] = Pod(
+            pods[name] = Pod(
                 group=labels.get("ray.io/group", ""),
                 # The second comes from GKE's TPU webhook, where KubeRay's multi-host indexing is off.
                 replica=labels.get("ray.io/worker-group-replica-name") or labels.get("replicaIndex", ""),
                 gates=tuple(gate["name"] for gate in dig(item, "spec", "schedulingGates") or []),
                 created=metadata.get("creationTimestamp") or "",
-                has_node=bool(dig(item, "spec", "nodeName")) or dig(item, "status", "phase") == "Running",
+                has_node=has_node(item),
+                started=has_started(item),
+                fenced=is_fenced(item),
             )
     return pods
+
+
+def has_node(pod: Json) -> bool:
+    return bool(dig(pod, "spec", "nodeName")) or dig(pod, "status", "phase") == "Running"
+
+
+def has_started(pod: Json) -> bool:
+    states = (each.get("state") or {} for each in dig(pod, "status", "containerStatuses") or [])
+    return dig(pod, "status", "phase") == "Running" or any("running" in state for state in states)
+
+
+def is_fenced(pod: Json) -> bool:
+    return names.WITHDRAWN in annotations(pod)
+
+
+def has_liveness_probe(pod: Json) -> bool:
+    return any("livenessProbe" in each for each in dig(pod, "spec", "containers") or [])
 
 
 def hosts(group: Json) -> int:

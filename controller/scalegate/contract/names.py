@@ -14,6 +14,7 @@ SUSPENDED = "scalegate.dev/suspended"
 # Written by the extension.
 AUTOSCALER = "scalegate.dev/autoscaler"
 IDLE_EXPIRED = "ray.io/idle-ttl-expired"
+WITHDRAWN = "scalegate.dev/withdrawn"  # on a worker's pod, in which Ray can no longer start
 
 # Written by users, on a cluster or as the default on its Namespace.
 PRIORITIES = "scalegate.dev/priorities"

@@ -12,7 +12,7 @@ from ray.core.generated import autoscaler_pb2 as pb
 from ray.core.generated.common_pb2 import LabelSelectorOperator
 
 from scalegate.autoscaler.clock import Clock
-from scalegate.autoscaler.pods import workers_to_delete
+from scalegate.autoscaler.pods import is_fenced, workers_to_delete
 from scalegate.contract.fields import Json, dig, worker_groups
 from scalegate.experiment.standin_autoscaler import node_shape
 
@@ -127,7 +127,9 @@ class Gcs:
         running = {
             pod["metadata"]["name"]: pod["metadata"]["labels"].get("ray.io/group")
             for pod in pods
-            if dig(pod, "status", "phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
+            if dig(pod, "status", "phase") == "Running"
+            and "deletionTimestamp" not in pod["metadata"]
+            and not is_fenced(pod)  # a real kubelet would not have started it
         }
         # Ray takes longer to start than KubeRay to delete a pod, whereas a marked pod is Running at once.
         doomed = {pod for group in worker_groups(cluster) for pod in workers_to_delete(group)}
@@ -166,7 +168,7 @@ class Gcs:
             )
             self._ever_infeasible |= self._infeasible > 0
 
-    # The next three are what a return asks of Ray.
+    # The next four are what a drain asks of Ray.
 
     def actors(self) -> dict[str, str]:
         with self._lock:
@@ -186,6 +188,12 @@ class Gcs:
             for each in self._alive():
                 if each.id.hex() == node and each.draining_since is None:
                     each.draining_since = self._clock.monotonic()
+
+    def was_drained(self, node: str) -> bool:
+        with self._lock:
+            return any(
+                each.id.hex() == node and each.draining_since is not None for each in self._nodes.values()
+            )
 
     # The next four are the methods of Ray's GcsClient that its autoscaler calls.
 
@@ -207,9 +215,11 @@ class Gcs:
 
     def drain_node(self, node_id: str, **_: Any) -> tuple[bool, str]:
         with self._lock:
-            if any(node.bundles for node in self._alive() if node.id.hex() == node_id):
-                return False, "the node is no longer idle"
-            self.drain_nodes([bytes.fromhex(node_id)])
+            for node in self._alive():
+                if node.id.hex() == node_id:
+                    if node.bundles:
+                        return False, "the node is no longer idle"
+                    node.draining_since, node.alive = self._clock.monotonic(), False
             return True, ""
 
     def drain_nodes(self, node_ids: Sequence[bytes]) -> Sequence[bytes]:

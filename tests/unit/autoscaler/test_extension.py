@@ -153,7 +153,7 @@ class TestPatches:
         world.requests.clear()
         world.update()
         assert world.replicas == {"reserved": 2, "spot": 2}
-        assert [method for method, _ in world.requests].count("PATCH") == 1
+        assert world.patches == 1
 
     def test_they_follow_reordered_groups(self):
         world = refused()
@@ -226,6 +226,21 @@ class TestFaults:
         world.run(5)
         assert (world.placed, world.loop.fallback) == ({"reserved": 2, "spot": 2}, "active")
 
+    def test_a_fault_in_a_fence_leaves_the_plain_withdrawal(self, monkeypatch, warnings):
+        monkeypatch.setattr("scalegate.autoscaler.fences._fence", fail)
+        world = two_groups(4)
+        world.run(15)
+        assert (world.placed, world.held, len(warnings())) == ({"reserved": 2, "spot": 2}, {}, 1)
+
+    def test_no_pod_is_named_while_its_fence_gets_no_answer(self):
+        world = refused()
+        world.before_pod_patch = fail
+        world.run(15)
+        assert world.deleted == []
+        world.before_pod_patch = lambda payload: None
+        world.run(15)
+        assert world.placed == world.replicas == {"reserved": 2, "spot": 2}
+
     def test_a_fault_in_the_wait_leaves_the_plain_sleep(self, monkeypatch, warnings):
         monkeypatch.setattr(gate_poller.GatePoller, "wait", fail)
         world = two_groups(4)
@@ -290,9 +305,10 @@ def update_without_writes(world):
     def unavailable(payload):
         raise HttpError(503)
 
-    usual, world.before_patch = world.before_patch, unavailable
+    usual = world.before_patch, world.before_pod_patch
+    world.before_patch = world.before_pod_patch = unavailable
     world.update()
-    world.before_patch = usual
+    world.before_patch, world.before_pod_patch = usual
 
 
 @pytest.mark.parametrize("elastic", [True, False], ids=["elastic", "pods"])
@@ -354,8 +370,9 @@ class TestInterruptedWithdrawal:
             assert (world.replicas, world.deleted) == ({"reserved": 4}, [])
 
     @pytest.mark.parametrize("first_try", [World.update, update_without_writes], ids=["at once", "retried"])
-    def test_pods_admitted_while_kuberay_is_behind_are_taken_back(self, elastic, first_try):
+    def test_pods_without_a_fence_are_taken_back_if_they_are_admitted(self, elastic, first_try, warnings):
         world = refused(elastic=elastic)
+        world.refuse_fences()
         world.actors.remove(world.kuberay)
         world.update()
         assert world.replicas == {"reserved": 2, "spot": 2}
@@ -373,6 +390,7 @@ class TestInterruptedWithdrawal:
         world.gcs.set_actors(0)
         world.run(20)
         assert (world.replicas, world.ray.nodes) == ({}, {})  # Ray manages them again
+        assert sum("refused a patch of pods/reserved" in each for each in warnings()) == 1
 
     def test_a_launch_right_after_a_withdrawal_waits_for_kuberay(self, elastic):
         world = refused(elastic=elastic)
@@ -392,18 +410,34 @@ class TestHalfAdmittedReplica:
         return world
 
     @pytest.mark.parametrize("withdraw", [World.update, update_without_writes], ids=["sent", "failed"])
-    def test_a_host_that_starts_work_after_its_withdrawal_keeps_it(self, world, withdraw):
+    def test_a_host_with_a_node_either_never_starts_or_keeps_its_replica(self, world, withdraw):
         world.actors.remove(world.kubelet)
         world.update()
         world.sleep(0.1)
         world.actors.remove(world.kuberay)
         withdraw(world)
-        assert world.replicas == ({} if withdraw is World.update else {"pairs": 1})
         world.kubelet()
         world.run(5)
         world.actors.insert(0, world.kuberay)
         world.run(15)
-        assert (world.placed, world.replicas, world.deleted) == ({"pairs": 1}, {"pairs": 1}, [])
+        kept = {} if withdraw is World.update else {"pairs": 1}
+        assert (world.placed, world.replicas, world.ray.lost) == (kept, kept, 0)
+
+    @pytest.mark.parametrize("actors", [2, 0], ids=["gets work", "stays idle"])
+    def test_a_host_whose_container_runs_is_waited_for_until_ray_does(self, world, actors):
+        def start_containers():
+            for pod in world.pods_of("pairs", held=False):
+                pod["status"]["containerStatuses"] = [{"state": {"running": {}}}]
+
+        world.actors[world.actors.index(world.kubelet)] = start_containers
+        world.run(15)
+        world.gcs.set_actors(actors)
+        world.run(15)
+        assert (world.replicas, world.deleted) == ({"pairs": 1}, [])
+        world.kubelet()
+        world.run(15)
+        kept = {"pairs": 1} if actors else {}
+        assert (world.placed, world.replicas, len(world.deleted)) == (kept, kept, 0 if actors else 2)
 
     @pytest.mark.parametrize("quota", [1, 2], ids=["held", "admitted and slow to start"])
     def test_rays_timeout_for_the_other_host_does_not_end_the_one_with_work(self, world, quota):

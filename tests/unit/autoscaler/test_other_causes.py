@@ -66,7 +66,7 @@ class TestNoCapacity:
         world.sleep(0.1)
         assert world.placed == world.replicas == +world.charged == {"reserved": 2, "spot": 2}
         assert (len(world.deleted), deleted_with_node(world)) == (2, [])
-        assert [method for method, _ in world.requests].count("PATCH") == 1
+        assert world.patches == 1
 
     def test_a_gate_of_kueues_leaves_them_alone_unless_the_other_cause_stands_too(self, make):
         world = stock_out(make)
@@ -91,7 +91,7 @@ class TestNoCapacity:
         world.run(10)
         assert (world.replicas, deleted_with_node(world)) == ({"reserved": 3, "spot": 1}, [])
 
-    @pytest.mark.parametrize("moment", ["before the request", "before KubeRay acts"])
+    @pytest.mark.parametrize("moment", ["before the request", "without a fence, before KubeRay acts"])
     def test_a_pod_that_gets_its_node_at_the_last_moment_is_kept(self, make, monkeypatch, moment):
         world = stock_out(make)
         world.actors.remove(world.kubelet)  # so that only the node speaks for it
@@ -110,6 +110,7 @@ class TestNoCapacity:
             monkeypatch.setattr(decision, "withdrawals", decided)
             world.update()
         else:
+            world.refuse_fences()
             world.update()
             assert world.replicas["reserved"] == 2
             node_comes()

@@ -57,11 +57,6 @@ class Mover:
         moves = (*self.under_way, *reversed(self._ended))[:MOST_ENTRIES]
         return Returns(moves, tuple(self._waiting[:MOST_ENTRIES]), max(0, len(self._waiting) - MOST_ENTRIES))
 
-    def leaves_gently(self, replica: Started) -> bool:
-        """As opposed to one that has lost a host, which KubeRay should replace at once."""
-        moving = replica.leaving and any(move.pod in replica.pods for move in self.under_way)
-        return moving or any(host.leaving and not host.exited for host in replica.hosts)
-
     def step(self, look: Look, after: float | None, recorded: Container[str]) -> Steps:
         """`after` is the setting. `recorded` has the pods whose move the RayCluster now shows as starting."""
         steps = Steps()

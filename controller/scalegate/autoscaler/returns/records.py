@@ -120,3 +120,10 @@ class Nodes(Protocol):
 
     def drain(self, node: str) -> None:
         """With no deadline. It cannot be undone."""
+
+
+class KnownNodes(Nodes, Protocol):
+    """The dead ones too, which GCS remembers."""
+
+    def was_drained(self, node: str) -> bool:
+        """Whether a dead node has left after a drain, and was not lost."""

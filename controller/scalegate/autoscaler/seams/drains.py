@@ -1,6 +1,6 @@
-"""Ray's private names behind a return: what runs on a node, and the call that drains it.
+"""Ray's private names behind a drain: what runs on a node, the call that drains it, and why it has stopped.
 
-Ray is imported on use, so that clusters which never return a worker do not depend on these names.
+Ray is imported on use, so that clusters which never drain a worker do not depend on these names.
 """
 
 from collections.abc import Mapping
@@ -62,12 +62,22 @@ class RayNodes(Gcs):
         if not reply.is_accepted:
             raise GcsError(f"DrainNode: {reply.rejection_reason_message}")
 
+    def was_drained(self, node: str) -> bool:
+        from ray.core.generated.common_pb2 import NodeDeathInfo
+
+        drains = NodeDeathInfo.AUTOSCALER_DRAIN_IDLE, NodeDeathInfo.AUTOSCALER_DRAIN_PREEMPTED
+        return self._info(node).death_info.reason in drains
+
+    def _info(self, node: str) -> Any:
+        listed = self._call("NodeInfo", "GetAllNodeInfo", node_selectors=[{"node_id": bytes.fromhex(node)}])
+        (info,) = listed.node_info_list
+        return info
+
     def _stats(self, node: str) -> Any:
         from ray._private.gcs_utils import create_gcs_channel
         from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
 
-        listed = self._call("NodeInfo", "GetAllNodeInfo", node_selectors=[{"node_id": bytes.fromhex(node)}])
-        (info,) = listed.node_info_list
+        info = self._info(node)
         host = info.node_manager_address
         address = f"[{host}]" if ":" in host else host
         with create_gcs_channel(f"{address}:{info.node_manager_port}") as channel:

@@ -10,9 +10,8 @@ from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.gate_poller import GatePoller
 from scalegate.autoscaler.observer import Observer
 from scalegate.autoscaler.returns.pace import Pace
-from scalegate.autoscaler.returns.records import Nodes
+from scalegate.autoscaler.returns.records import KnownNodes
 from scalegate.autoscaler.seams import launch_limit, placement
-from scalegate.autoscaler.seams.drains import RayNodes
 from scalegate.autoscaler.seams.instances import fail_launches
 from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
@@ -34,19 +33,16 @@ class FallbackHooks:
         clock: Clock,
         warnings: Warnings,
         pace: Pace | None = None,
-        nodes: Nodes | None = None,
+        nodes: KnownNodes | None = None,
     ) -> None:
         if missing := _REQUEST_FIELDS - {each.name for each in fields(SchedulingRequest)}:
             raise AttributeError(f"SchedulingRequest has no {', '.join(sorted(missing))}")
         self._provider = WithdrawingProvider(
-            autoscaler._cloud_instance_provider, name, tap, poller, clock, warnings
+            autoscaler._cloud_instance_provider, name, tap, poller, clock, warnings, nodes
         )
         observer = Observer(clock, warnings)
         pace = pace or Pace(self._provider.api, name, clock)
-        self.returns = ReturnHooks(
-            lambda: nodes or RayNodes(tap.address), self._provider, tap, pace, clock, warnings
-        )
-        self._provider.deletable = self.returns.deletable
+        self.returns = ReturnHooks(self._provider, pace, clock, warnings)
         self._scheduler = FallbackScheduler(
             autoscaler._scheduler, self._provider, observer, poller, warnings, self.returns
         )

@@ -112,12 +112,14 @@ class StateTap:
         reply, self._reply = self._reply, None
         return None if reply is None else resource_state(reply)
 
+    def nodes(self) -> Sequence[Any]:
+        """Those in the state that has yet to be taken, dead ones included."""
+        return list(resource_state(self._reply or b"").node_states)
+
     def pods_with_ray(self) -> set[str]:
-        """Those with a live node in the state that has yet to be taken."""
         from ray.core.generated.autoscaler_pb2 import NodeStatus
 
-        nodes = resource_state(self._reply or b"").node_states
-        return {node.instance_id for node in nodes if node.status != NodeStatus.DEAD}
+        return {node.instance_id for node in self.nodes() if node.status != NodeStatus.DEAD}
 
 
 def resource_state(reply: bytes) -> Any:

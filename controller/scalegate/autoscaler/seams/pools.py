@@ -11,7 +11,7 @@ from ray.core.generated.instance_manager_pb2 import Instance as RayInstance
 
 from scalegate.autoscaler.caps import Cap, Group, Stage
 from scalegate.autoscaler.decision import Withdrawal
-from scalegate.autoscaler.pods import Pod, desired_pods, worker_pods
+from scalegate.autoscaler.pods import Pod, desired_pods, has_liveness_probe, pod_items, worker_pods
 from scalegate.autoscaler.returns.records import Coming, Host, Pool, Started
 from scalegate.contract.fields import Json, dig, worker_groups
 from scalegate.contract.times import parse_time
@@ -40,15 +40,12 @@ class Replicas:
         }
         for name in first_seen.keys() - self.pods.keys():
             del first_seen[name]
-        items = {item["metadata"]["name"]: item for item in pod_list.get("items") or []}
+        items = pod_items(pod_list)
         self.started = []
         for hosts in self._by_replica(drained):
             group = self.pods[hosts[0].pod].group
             since = max(_started_at(items[one.pod]) or first_seen.setdefault(one.pod, now) for one in hosts)
-            probed = any(
-                "livenessProbe" in each for each in dig(items[hosts[0].pod], "spec", "containers") or []
-            )
-            replica = Started(group, hosts, since, probed)
+            replica = Started(group, hosts, since, has_liveness_probe(items[hosts[0].pod]))
             if replica.leaving or len(hosts) == self._hosts.get(group):
                 self.started.append(replica)
         self.started.sort(key=lambda each: (each.since, each.name))

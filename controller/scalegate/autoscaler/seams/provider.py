@@ -1,4 +1,4 @@
-"""Ray's KubeRay provider, made to withdraw and launch in one request, and to spare pods that start meanwhile.
+"""Ray's KubeRay provider, made to withdraw and launch in one request, and to name no pod with work.
 
 It refuses every request while a `workersToDelete` entry still has its pod, so a launch that followed the
 withdrawal would have to wait. Kueue would meanwhile admit the trimmed half of a gang without the other.
@@ -7,14 +7,19 @@ withdrawal would have to wait. Kueue would meanwhile admit the trimmed half of a
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from scalegate.autoscaler.api import ProviderApi
 from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.gate_poller import GatePoller
-from scalegate.autoscaler.pods import Pod, hosts, pods_path, replicas_within, worker_pods, workers_to_delete
+from scalegate.autoscaler.pods import pods_path, replicas_within, worker_pods, workers_to_delete
+from scalegate.autoscaler.returns.records import KnownNodes
+from scalegate.autoscaler.seams.departures import Departures
+from scalegate.autoscaler.seams.drains import RayNodes
 from scalegate.autoscaler.seams.loop import StateTap
+from scalegate.autoscaler.seams.withdrawn import Withdrawn
 from scalegate.contract.fields import Json, worker_groups
 
 log = logging.getLogger(__name__)
@@ -24,21 +29,27 @@ _DELETION_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8)
 
 class WithdrawingProvider:
     def __init__(
-        self, stock: Any, name: str, tap: StateTap, poller: GatePoller, clock: Clock, warnings: Warnings
+        self,
+        stock: Any,
+        name: str,
+        tap: StateTap,
+        poller: GatePoller,
+        clock: Clock,
+        warnings: Warnings,
+        nodes: KnownNodes | None = None,
     ) -> None:
         self.api = ProviderApi(stock._k8s_api_client, name, warnings)
         self.spared_in: set[str] = set()  # the groups of the pods that the last list left out
-        self.deletable: Callable[[Sequence[str]], list[str]] = list  # of the pods that Ray wants deleted
+        self.nodes: Callable[[], KnownNodes] = cache(lambda: nodes or RayNodes(tap.address))
+        self._departures = Departures(self.api, tap, self.nodes, warnings)
+        self._withdrawn = Withdrawn(self.api, name, self._departures, warnings)
         self._stock = stock
         self._launch, self._terminate, self._list = stock.launch, stock.terminate, stock.get_non_terminated
         self._plan = stock._initialize_scale_request
         self._name = name
-        self._tap = tap
         self._poller = poller
         self._clock = clock
         self._warnings = warnings
-        # The pods of each replica, as they were at its withdrawal, until they are gone.
-        self._withdrawn: dict[frozenset[str], list[Pod]] = {}
         self._limits: Mapping[str, int] = {}
         self._deferred: list[str] | None = None  # pods to delete, in a loop that withdraws
 
@@ -50,11 +61,9 @@ class WithdrawingProvider:
         stock._initialize_scale_request = self._plan_with_withdrawals
 
     def withdrawing(self, replicas: Iterable[Sequence[str]]) -> None:
-        if named := [frozenset(replica) for replica in replicas]:
-            pods = worker_pods(self.api.pod_list)
-            for replica in named:
-                self._withdrawn.setdefault(replica, [pods[name] for name in replica if name in pods])
-            self._deferred = []
+        for replica in replicas:
+            self._withdrawn.add(replica)
+            self._deferred = self._deferred or []
 
     def limit_replicas(self, limits: Mapping[str, int]) -> None:
         """In this loop, these groups ask for no pod that they do not have above this many replicas."""
@@ -71,15 +80,18 @@ class WithdrawingProvider:
 
     def _plan_with_withdrawals(self, to_launch: Mapping[str, int], to_delete_instances: list[str]) -> Any:
         pods = list(dict.fromkeys([*to_delete_instances, *(self._deferred or [])]))
-        while True:
-            plan = self._plan(to_launch=to_launch, to_delete_instances=pods)  # lists the pods anew
-            spared = self._overtaken()
-            if spared.isdisjoint(pods):
-                return plan
-            pods = [name for name in pods if name not in spared]
+        plan = self._plan(to_launch=to_launch, to_delete_instances=pods)  # lists the pods anew
+        if not pods or plan.worker_groups_with_pending_deletes:  # Ray sends no such request
+            return plan
+        fenced = pods
+        with self._warnings.contained("fencing withdrawn pods"):
+            fenced = self._withdrawn.fence(pods)
+        return plan if fenced == pods else self._plan(to_launch=to_launch, to_delete_instances=fenced)
 
     def terminate(self, ids: Sequence[str], request_id: str) -> None:
-        if not (ids := self.deletable(ids)):
+        with self._warnings.contained("keeping the hosts of a replica together"):
+            ids = self._withdrawn.deletable(ids)
+        if not ids:
             return
         if self._deferred is not None:
             self._deferred += ids
@@ -97,56 +109,23 @@ class WithdrawingProvider:
     def instances(self) -> Any:
         """Ray's list of pods, without those that it must stop trying to delete.
 
-        Left out of one list they count as deleted, and the next loop adopts them as new instances.
+        Left out of one list they count as deleted, and the next loop adopts them as new instances. Fenced
+        pods are left out for good, since no demand may wait for them.
         """
         instances, self.spared_in = self._list(), set()
         with self._warnings.contained("taking back a withdrawal"):
-            spared = self._overtaken()
-            self._take_back(spared)
+            spared = self._withdrawn.take_back()
             self.spared_in = {each.node_type for name, each in instances.items() if name in spared}
             instances = {name: each for name, each in instances.items() if name not in spared}
-            self._withdrawn = {
-                names: pods for names, pods in self._withdrawn.items() if names & instances.keys()
-            }
+        with self._warnings.contained("finishing withdrawals"):
+            replicas = self._departures.replicas()
+            fenced = {name for replica in replicas for name in replica.fenced}
+            instances = {name: each for name, each in instances.items() if name not in fenced}
+            # A failed request, a restart or a host with work has held these up.
+            unsent = fenced | (self._withdrawn.take_postponed() & instances.keys())
+            self._deferred = self._withdrawn.deletable(unsent - self._listed()) or None
+            self._departures.follow_up(replicas)
         return instances
-
-    def _overtaken(self) -> set[str]:
-        """The withdrawn pods of replicas that have since been admitted, got a node or started Ray."""
-        spared: set[str] = set()
-        if not self._withdrawn:
-            return spared
-        with self._warnings.contained("checking on withdrawn pods"):
-            pods = worker_pods(self.api.pod_list)
-            live = self._tap.pods_with_ray() & pods.keys()
-            # KubeRay deletes all hosts of a replica when one is named.
-            shared = {pods[name].replica for name in live} - {""}
-            live |= {name for name, pod in pods.items() if pod.replica in shared}
-            for replica, before in self._withdrawn.items():
-                if replica <= pods.keys() and (
-                    replica & live or _advanced(before, [pods[n] for n in replica])
-                ):
-                    spared |= replica
-        return spared
-
-    def _take_back(self, pods: set[str]) -> None:
-        """Out of workersToDelete. KubeRay deletes what that names however late, and whatever runs there."""
-        operations: list[Json] = []
-        for index, group in enumerate(worker_groups(self.api.cluster)):
-            listed = workers_to_delete(group)
-            if back := len(pods.intersection(listed)):
-                path = f"/spec/workerGroupSpecs/{index}"
-                replicas = min(group["replicas"] + back // hosts(group), group["maxReplicas"])
-                strategy = {"workersToDelete": [name for name in listed if name not in pods]}
-                operations += [
-                    {"op": "replace", "path": f"{path}/replicas", "value": replicas},
-                    {"op": "replace", "path": f"{path}/scaleStrategy", "value": strategy},
-                ]
-        if operations:
-            self.api.patch(f"rayclusters/{self._name}", operations)
-            names = ", ".join(sorted(pods))
-            log.info(
-                "scalegate: keeping %s, admitted, scheduled or started before KubeRay had deleted them", names
-            )
 
     def _correct_replicas(self) -> None:
         """Ray lowers `replicas` only by naming a pod, and its requests can wait for ever behind this one.
@@ -177,17 +156,12 @@ class WithdrawingProvider:
 
     def _await_deletions(self) -> None:
         """Gives KubeRay a moment to delete what an earlier loop withdrew."""
-        if not self._withdrawn:
+        if not self._withdrawn.pods:
             return
         with self._warnings.contained("waiting for KubeRay to delete withdrawn pods"):
-            going = self._listed() & frozenset().union(*self._withdrawn)
+            going = self._listed() & self._withdrawn.pods
             for delay in _DELETION_WAITS:
                 if not going & worker_pods(self.api.pod_list).keys():
                     return
                 self._clock.sleep(delay)
                 self.api.get(pods_path(self._name))
-
-
-def _advanced(before: Sequence[Pod], now: Sequence[Pod]) -> bool:
-    admitted = any(pod.gates for pod in before) and not any(pod.gates for pod in now)
-    return admitted or sum(pod.has_node for pod in now) > sum(pod.has_node for pod in before)

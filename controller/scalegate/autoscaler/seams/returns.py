@@ -15,13 +15,11 @@ from scalegate.autoscaler.clock import Clock
 from scalegate.autoscaler.decision import Withdrawal
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.observer import Observation
-from scalegate.autoscaler.pods import worker_pods
 from scalegate.autoscaler.returns.mover import Mover
 from scalegate.autoscaler.returns.pace import Pace
-from scalegate.autoscaler.returns.records import Look, Nodes
+from scalegate.autoscaler.returns.records import Look
 from scalegate.autoscaler.seams.borrowing import borrowers, own_room_first
 from scalegate.autoscaler.seams.instances import one_replica
-from scalegate.autoscaler.seams.loop import StateTap
 from scalegate.autoscaler.seams.placement import place
 from scalegate.autoscaler.seams.pools import Replicas
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
@@ -42,16 +40,12 @@ class ReturnHooks:
 
     def __init__(
         self,
-        nodes: Callable[[], Nodes],
         provider: WithdrawingProvider,
-        tap: StateTap,
         pace: Pace,
         clock: Clock,
         warnings: Warnings,
     ) -> None:
-        self._nodes = nodes
         self._provider = provider
-        self._tap = tap
         self._pace = pace
         self._clock = clock
         self._warnings = warnings
@@ -61,7 +55,6 @@ class ReturnHooks:
         self._after: float | None = None
         self._replicas: Replicas | None = None  # of this loop, if the cluster returns
         self._groups: Sequence[Group] = ()  # of this loop, under their gates alone
-        self._together: list[frozenset[str]] = []  # the pods of each multi-host replica that is leaving
         self.limits: dict[str, int] = {}  # of this loop: the replicas of groups that give up one with no pod
 
     @property
@@ -78,15 +71,15 @@ class ReturnHooks:
             self._after = self._setting(return_after, None)
             if self._mover is None and (self._after is not None or self._restarted):
                 self._restarted, recorded = False, self._recorded()
-                self._mover = Mover(self._nodes(), recorded) if recorded or self._after is not None else None
+                self._mover = (
+                    Mover(self._provider.nodes(), recorded) if recorded or self._after is not None else None
+                )
             if self._mover is None:
                 return seen
             api, now = self._provider.api, self._clock.time()
             replicas = Replicas(
                 request, api.cluster, api.pod_list, seen.groups, self._mover.drained, self._first_seen, now
             )
-            multi_host = (each for each in replicas.started if len(each.hosts) > 1)
-            self._together = [each.pods for each in multi_host if self._mover.leaves_gently(each)]
             draining = replicas.uncounted()
             groups = tuple(_less(group, draining[group.name], request) for group in seen.groups)
             self._replicas, self._groups = replicas, seen.groups
@@ -128,18 +121,8 @@ class ReturnHooks:
                 self.limits[name] = pool.replicas + len(pool.leaving) - count
             self._pace.planned(self._provider.api.cluster, mover.returns, look)
             if self._after is None and not mover.returns.moves:
-                self._mover, self._together = None, []
+                self._mover = None
         return withdrawn
-
-    def deletable(self, pods: Sequence[str]) -> list[str]:
-        """KubeRay deletes all hosts of a replica when one is named, so the last to drain takes the others."""
-        if not self._together:
-            return list(pods)
-        live, names = self._tap.pods_with_ray() & worker_pods(self._provider.api.pod_list).keys(), set(pods)
-        for hosts in self._together:
-            if hosts & names:
-                names = names - hosts if hosts & live else names | hosts
-        return sorted(names)
 
     def _look(
         self,

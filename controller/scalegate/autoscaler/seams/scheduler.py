@@ -8,12 +8,10 @@ from functools import partial
 from typing import Any
 
 from ray.autoscaler.v2.scheduler import ResourceDemandScheduler
-from ray.core.generated.autoscaler_pb2 import NodeStatus
 from ray.core.generated.instance_manager_pb2 import Instance as RayInstance
-from ray.core.generated.instance_manager_pb2 import TerminationRequest
 
 from scalegate.autoscaler import decision
-from scalegate.autoscaler.caps import Cap, Group, Stage, cap
+from scalegate.autoscaler.caps import Cap, Group, Stage, cap, within_maximum
 from scalegate.autoscaler.decision import Withdrawal
 from scalegate.autoscaler.faults import Warnings, describe
 from scalegate.autoscaler.gate_poller import GatePoller
@@ -26,6 +24,7 @@ from scalegate.autoscaler.seams.instances import instances_in, one_replica, term
 from scalegate.autoscaler.seams.placement import place
 from scalegate.autoscaler.seams.provider import WithdrawingProvider
 from scalegate.autoscaler.seams.returns import ReturnHooks
+from scalegate.autoscaler.seams.whole_replicas import keep_replicas_whole
 from scalegate.contract import names
 from scalegate.contract.settings import is_ignored
 from scalegate.contract.status import ACTIVE
@@ -72,6 +71,8 @@ class FallbackScheduler:
         api = self._provider.api
         pods = worker_pods(api.pod_list)
         seen = self._observer.observe(api.cluster, pods, instances_in(request))
+        most = {name: config.max_worker_nodes for name, config in request.node_type_configs.items()}
+        seen = replace(seen, groups=tuple(within_maximum(one, most.get(one.name, 0)) for one in seen.groups))
         returns = self._returns
         seen = returns.observe(request, seen) if returns else seen
         caps = [cap(group) for group in seen.groups]
@@ -111,11 +112,11 @@ class FallbackScheduler:
             group.allow is None and not any(one.overdue for one in group.workers) for group in seen.groups
         ):
             reply = place(self._quiet, request, seen.priorities, {}).reply
-            _keep_replicas_whole(reply, request, caps)
+            keep_replicas_whole(reply, request, caps)
             self._probes = Probes()
             return reply, []
         reply, need = schedule_capped(self._quiet, request, caps, seen.priorities)
-        _keep_replicas_whole(reply, request, caps)
+        keep_replicas_whole(reply, request, caps)
         preferred = partial(would_launch, self._quiet, request, caps, seen.priorities)
         probes = self._probes.due(caps, need, preferred)
         for group in probes:
@@ -140,31 +141,6 @@ class FallbackScheduler:
                     infeasible_cluster_resource_constraints=reply.infeasible_cluster_resource_constraints,
                     cluster_resources=reply.cluster_resources,
                 )
-
-
-def _keep_replicas_whole(reply: Any, request: Any, caps: Sequence[Cap]) -> None:
-    by_name = {each.group.name: each for each in caps}
-    for launch in reply.to_launch:
-        if capped := by_name.get(launch.instance_type):
-            limit = request.node_type_configs[launch.instance_type].max_worker_nodes
-            launch.count = capped.whole_launch(launch.count, limit)
-    pausing = set(_pausing(request))
-    working = frozenset().union(*(each.working(pausing) for each in caps))
-    reply.to_terminate = [
-        each
-        for each in reply.to_terminate
-        if each.cause != TerminationRequest.Cause.IDLE or each.instance_id not in working
-    ]
-
-
-def _pausing(request: Any) -> Iterator[str]:
-    """The nodes that have been idle for less than their timeout."""
-    for each in request.current_instances:
-        config = request.node_type_configs.get(each.im_instance.instance_type)
-        if config and each.ray_node is not None and each.ray_node.status == NodeStatus.IDLE:
-            timeout = request.idle_timeout_s if config.idle_timeout_s is None else config.idle_timeout_s
-            if timeout is not None and each.ray_node.idle_duration_ms <= timeout * 1000:
-                yield each.im_instance.instance_id
 
 
 def _timed_out_beside_work(request: Any, pods: Mapping[str, Pod], groups: Sequence[Group]) -> Iterator[str]:
