@@ -14,7 +14,7 @@ OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 # One sandbox at a time.
 .NOTPARALLEL:
 .PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-returns test-image test-kind bench soak \
-	lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
+	test-replay lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -54,6 +54,9 @@ test-matrix: $(INSTALLED) ## Run the main tests on other versions of Kueue, Kube
 
 test-returns: programs ## Move workers back beside Serve, Data and Train, on live Ray.
 	$(PYTEST) tests/libraries
+
+test-replay: programs ## Record ten minutes of live Ray, and check that a replay gives the same hours.
+	$(PYTEST) tests/replay
 
 test-image: programs ## Build the image and play the fallback story with it; needs Docker, or root with buildah and debootstrap.
 	$(BIN)/python hack/image.py

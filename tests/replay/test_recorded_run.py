@@ -1,4 +1,4 @@
-"""Ten minutes on a live cluster are recorded and replayed. `make test-simulation` runs this."""
+"""Ten minutes on a live cluster are recorded and replayed. `make test-replay` runs this."""
 
 import collections
 import itertools
