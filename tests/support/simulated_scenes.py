@@ -58,7 +58,9 @@ def cpu_quota(cpus, queue="main", flavor="reserved"):
 
 
 def seeded_scene(seed, rows=12):
-    """The manifests, the load and the variant of a cohort in which too much is asked for."""
+    """The manifests, the load and the variant of one or two cohorts in which too much is asked for."""
+    if seed % 4 == 3:
+        return seeded_returns(seed)
     rng = random.Random(seed)
     queues = ["q0", "q1", "q2"][: rng.choice([2, 2, 3])]
     objects = [_any_queue(rng, name) for name in queues]
@@ -84,13 +86,35 @@ def seeded_scene(seed, rows=12):
     return snapshot(*objects), load.Load(rows=tuple(made)), variant
 
 
+def seeded_returns(seed):
+    """Several clusters that have fallen back, and that vie for the room which neighbours give up."""
+    rng = random.Random(seed)
+    spec = {"reserved": 4, "spot": 12, "cohortName": "all"}
+    settings = {names.RETURN_AFTER: rng.choice(["0", "45"])}
+    objects = [queue("q0", **spec), queue("q1", **spec)]
+    made = [other(0, 2, rng.randrange(60, 300), name) for name in ("q0", "q1") for _ in range(2)]
+    for name in "abc":
+        mode, own = rng.choice(["elastic", "pod"]), rng.choice(["q0", "q0", "q1"])
+        objects.append(ray(name, mode=mode, queue=own, annotations=settings))
+        made += [
+            demand(rng.randrange(latest), rng.randint(1, 3), rng.randrange(100, 500), name, tasks=True)
+            for latest in (30, 300)
+        ]
+    made.append(other(rng.randrange(400), rng.randint(1, 5), 60, "q0"))
+    return snapshot(*objects), load.Load(rows=tuple(made)), Variant(name="returns")
+
+
 def _any_queue(rng, name):
     preemption = {
         "withinClusterQueue": rng.choice(["Never", "LowerPriority", "LowerOrNewerEqualPriority"]),
         "reclaimWithinCohort": rng.choice(["Never", "LowerPriority", "Any"]),
     }
     strategy = "StrictFIFO" if rng.random() < 0.15 else "BestEffortFIFO"
-    spec = {"cohortName": "all", "preemption": preemption, "queueingStrategy": strategy}
+    spec = {
+        "cohortName": "other" if name == "q2" else "all",
+        "preemption": preemption,
+        "queueingStrategy": strategy,
+    }
     return queue(name, reserved=rng.randint(1, 4), spot=rng.choice([0, 3, 6, 6]), **spec)
 
 

@@ -32,9 +32,11 @@ def use(path: Path, amount: int) -> None:
     for account in path:
         if not amount:
             return
-        before = max(0, account.used - account.kept)
+        before = account.used - account.kept
         account.used += amount
-        amount = max(0, account.used - account.kept) - before
+        after = before + amount
+        if before < 0 or after < 0:  # only what goes beyond the kept part reaches the parent
+            amount = max(0, after) - max(0, before)
 
 
 def with_usage(path: Path, used: int) -> Path:

@@ -15,7 +15,8 @@ from scalegate.simulation import load
 from scalegate.simulation.play import play
 from tests.support.simulated_scenes import seeded_scene
 
-SEEDS = range(int(os.environ.get("SCALEGATE_TEST_SEEDS", 10)))
+_LATE_VERDICT = 23  # Kueue answers a waiting cluster only once another has left the queue
+SEEDS = sorted({*range(int(os.environ.get("SCALEGATE_TEST_SEEDS", 12))), _LATE_VERDICT})
 every_seed = pytest.mark.parametrize("seed", SEEDS)
 
 
@@ -73,16 +74,20 @@ def value_at(series, moment):
 def test_usage_never_grows_past_the_quota_of_the_cohort(seed):
     _, history = played(seed)
 
-    def total(accounts, slot, moment):
-        return sum(value_at(series, moment) for account, series in accounts.items() if account[1:] == slot)
+    def total(accounts, like, moment):
+        cohort = {"q2"} if like[0] == "q2" else {"q0", "q1"}
+        own = (
+            series for account, series in accounts.items() if account[0] in cohort and account[1:] == like[1:]
+        )
+        return sum(value_at(series, moment) for series in own)
 
     # Kueue 0.19.2 itself admits too much when several slices meet in one cycle, and the history then says so.
     over_admits = any("admitted more than a cohort had" in note for note in history.notes)
-    for (_, *slot), series in history.usage.items():
+    for account, series in history.usage.items():
         for (_, before), (at, after) in zip([(0, 0), *series], series, strict=False):
             assert after >= 0
             if after > before and not over_admits:
-                assert total(history.usage, (*slot,), at) <= total(history.nominal, (*slot,), at)
+                assert total(history.usage, account, at) <= total(history.nominal, account, at)
 
 
 @every_seed

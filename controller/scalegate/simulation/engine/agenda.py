@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import count
+
+_Entry = tuple[float, int, int, int, Callable[[], object]]
 
 
 class Phase(IntEnum):
@@ -23,7 +25,8 @@ class Agenda:
     def __init__(self, interval: float) -> None:
         self.now = 0.0
         self.interval = interval
-        self._heap: list[tuple[float, int, int, int, Callable[[], object]]] = []
+        self._heap: list[_Entry] = []
+        self._put_aside: list[_Entry] = []
         self._serials = count()
         self._reached = 0.0, -1, 0  # the furthest that it has got. Something new may be due before that
 
@@ -44,6 +47,16 @@ class Agenda:
         """Everything up to `moment` must have happened."""
         self.now = max(self.now, moment)
         self._reached = self.now, len(Phase), 0
+
+    def start_over(self) -> None:
+        """Puts aside what is due, and goes back to 0 for a part of the world that is independent of it."""
+        self._put_aside += self._heap
+        self._heap, self.now, self._reached = [], 0.0, (0.0, -1, 0)
+
+    def take_up_again(self) -> None:
+        """Once all parts have been played until now."""
+        self._heap, self._put_aside = [*self._heap, *self._put_aside], []
+        heapify(self._heap)
 
     def tick(self, number: int, not_before: float) -> float:
         """The first tick from then on at which this autoscaler has not had its turn."""

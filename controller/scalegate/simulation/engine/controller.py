@@ -17,11 +17,10 @@ from scalegate.quota.ledger import Ledger
 from scalegate.simulation.engine.agenda import Phase
 from scalegate.simulation.engine.autoscaler import Autoscaler
 from scalegate.simulation.engine.blueprints import Blueprint
-from scalegate.simulation.engine.domains import Domain, Watched, domains_of, member_of, seeks_room
-from scalegate.simulation.engine.kuberay import Life, RayCluster
+from scalegate.simulation.engine.domains import Domain, Watched, domains_of, seeks_room, waits
+from scalegate.simulation.engine.kuberay import Life
 from scalegate.simulation.engine.platform import Platform
 from scalegate.simulation.engine.prospects import Prospects
-from scalegate.simulation.engine.records import State
 from scalegate.simulation.engine.retries import retried
 from scalegate.simulation.engine.returning import Returning
 
@@ -56,12 +55,14 @@ class Controller:
     def cluster_changed(self, autoscaler: Autoscaler) -> None:
         cluster, returning = autoscaler.cluster, autoscaler.returning
         domain, uid = self._domains[cluster.blueprint.queue], cluster.uid
-        if returning:
+        if returning and (
+            uid in domain.returners or returning.active or cluster.wants or returning.has_workers_below
+        ):
             returning.survey(self._agenda.now)
             self._look_for_room(domain, autoscaler, returning)
-            if cluster.room and not seeks_room(autoscaler):
-                cluster.room = None
-                domain.memory.decision_clocks.pop(uid, None)
+        if cluster.room and not seeks_room(autoscaler):
+            cluster.room, cluster.reshaped = None, True
+            domain.memory.decision_clocks.pop(uid, None)
         if not cluster.reshaped:
             return
         cluster.reshaped = False
@@ -74,12 +75,20 @@ class Controller:
             domain.memory.forget(uid)
         if self._needs_watching(autoscaler):
             watched = domain.watched.setdefault(uid, Watched(autoscaler))
-            watched.fallen_back = self._has_fallen_back(domain, cluster)
+            watched.fallen_back = domain.has_fallen_back(cluster)
             watched.due, watched.stuck = not watched.fallen_back, watched.stuck or watched.fallen_back
             self._schedule(domain, self._agenda.now)
         elif domain.watched.pop(uid, None):
             domain.memory.gate_clocks.pop(uid, None)
             domain.memory.decision_clocks.pop(uid, None)
+            if domain.watched:  # they may get the room that it was offered
+                self._schedule(domain, self._agenda.now)
+
+    def verdict_may_have_changed(self, job_uid: str) -> None:
+        """Kueue can come to a Workload late, when others have left its queue."""
+        owner, queue = self._platform.owners[job_uid]
+        if watched := self._domains[queue].watched.get(owner.uid):
+            watched.due = True
 
     def queues_changed(self, queues: Iterable[str]) -> None:
         for name in queues:
@@ -91,7 +100,12 @@ class Controller:
         for domain in self._domains.values():
             for each in domain.watched.values():
                 each.due = True
-            self._schedule(domain, self._agenda.now)
+            if domain.clusters:
+                self._schedule(domain, self._agenda.now)
+
+    def domain_of(self, queue: str) -> int:
+        """Equal for the ClusterQueues that can affect each other."""
+        return self._domains[queue].number
 
     def next_alarm(self) -> float:
         """For a wait that is not a gate's retry."""
@@ -104,16 +118,7 @@ class Controller:
         """For `borrowing: last`: the room of the groups that could borrow, as if it had been steady."""
         cluster = autoscaler.cluster
         domain = self._domains[cluster.blueprint.queue]
-        scope = Scope(pending={each.uid: each for each in domain.pending()})
-        for uid, other in sorted(domain.clusters.items()):
-            shares = (
-                other.cluster.blueprint.queue == cluster.blueprint.queue and other.cluster.life is Life.UP
-            )
-            if other.cluster.blueprint.cluster.uses_room and shares:
-                scope.members[uid] = member_of(other, uses_room=True)
-            elif uid in domain.watched:
-                scope.members[uid] = member_of(other, uses_room=False)
-        assessment = self._assess(scope, Memory(), ONE_LOOK)
+        assessment = self._assess(domain.scope_for_room(cluster.blueprint.queue), Memory(), ONE_LOOK)
         self._note(assessment.faults)
         groups = assessed.groups if (assessed := assessment.clusters.get(cluster.uid)) else ()
         return {each.group.name: each.room.replicas for each in groups if each.room and each.room.may_borrow}
@@ -139,27 +144,12 @@ class Controller:
                 and cluster.life is Life.QUEUED
                 and cluster.blueprint in self._rearranged
             )
-        return not self._shortcuts or bool(cluster.gates) or seeks_room(autoscaler) or self._waits(cluster)
+        return not self._shortcuts or bool(cluster.gates) or seeks_room(autoscaler) or waits(cluster)
 
     def _schedule(self, domain: Domain, at: float) -> None:
         if at < math.inf and at not in domain.scheduled:
             domain.scheduled.add(at)
             self._agenda.add(at, Phase.DECISIONS, partial(self._decide, domain), domain.number)
-
-    def _has_fallen_back(self, domain: Domain, cluster: RayCluster) -> bool:
-        """It keeps within its gates and asks for nothing more, so they stay as they are while it is stuck."""
-        gated = ((cluster.gates.get(each.name), replicas) for each, replicas in cluster.replicas.items())
-        return (
-            cluster.life is Life.UP
-            and cluster.uid not in domain.memory.gate_clocks
-            and not self._waits(cluster)
-            and all(gate is None or len(replicas) <= gate.allow for gate, replicas in gated)
-        )
-
-    def _waits(self, cluster: RayCluster) -> bool:
-        return self._platform.kueue.is_waiting(cluster.uid) or any(
-            host.state < State.STARTING for host in cluster.coming
-        )
 
     def _look_for_room(self, domain: Domain, autoscaler: Autoscaler, returning: Returning) -> None:
         """Room is worked out only while a worker is old enough to move, and its queue has quota unused."""
@@ -186,12 +176,7 @@ class Controller:
                 if returning.ripe_at <= now:
                     returning.survey(now)
                 self._look_for_room(domain, autoscaler, returning)
-        for uid in [
-            uid
-            for uid in memory.gate_clocks
-            if uid not in domain.watched and not self._view.workloads.get(uid)
-        ]:
-            memory.forget(uid)
+        domain.forget_gone_workloads()
         scope = domain.scope(self._prospects if self._shortcuts else None)
         for uid, watched in domain.watched.items():
             if watched.alarm <= now and not (scope and uid in scope.members):

@@ -11,7 +11,7 @@ from scalegate.policy.memory import Memory
 from scalegate.policy.scope import Member, Scope
 from scalegate.simulation.engine.autoscaler import Autoscaler
 from scalegate.simulation.engine.blueprints import Blueprint
-from scalegate.simulation.engine.kuberay import Life
+from scalegate.simulation.engine.kuberay import Life, RayCluster
 from scalegate.simulation.engine.platform import Platform
 from scalegate.simulation.engine.prospects import Prospects
 from scalegate.simulation.engine.records import State
@@ -76,6 +76,42 @@ class Domain:
             scope.pending[workload.uid] = workload
         scope.members = {uid: member_of(live[uid], seeks_room(live[uid])) for uid in sorted(live)}
         return scope if live or scope.pending else None
+
+    def scope_for_room(self, queue: str) -> Scope:
+        """With all the clusters of a queue that its room is divided among."""
+        scope = Scope(pending={each.uid: each for each in self.pending()})
+        for uid, autoscaler in sorted(self.clusters.items()):
+            blueprint = autoscaler.cluster.blueprint
+            shares = (
+                blueprint.queue == queue
+                and blueprint.cluster.uses_room
+                and autoscaler.cluster.life is Life.UP
+            )
+            if shares or uid in self.watched:
+                scope.members[uid] = member_of(autoscaler, uses_room=shares)
+        return scope
+
+    def has_fallen_back(self, cluster: RayCluster) -> bool:
+        """It keeps within its gates and asks for nothing more, so they stay as they are while it is stuck."""
+        gated = ((cluster.gates.get(each.name), replicas) for each, replicas in cluster.replicas.items())
+        return (
+            cluster.life is Life.UP
+            and cluster.uid not in self.memory.gate_clocks
+            and not waits(cluster)
+            and all(gate is None or len(replicas) <= gate.allow for gate, replicas in gated)
+        )
+
+    def forget_gone_workloads(self) -> None:
+        for uid in list(self.memory.gate_clocks):
+            if uid not in self.watched and not self.platform.view.workloads.get(uid):
+                self.memory.forget(uid)
+
+
+def waits(cluster: RayCluster) -> bool:
+    """For Kueue, for a pod or for a node."""
+    return cluster.platform.kueue.is_waiting(cluster.uid) or any(
+        host.state < State.STARTING for host in cluster.coming
+    )
 
 
 def member_of(autoscaler: Autoscaler, uses_room: bool) -> Member:

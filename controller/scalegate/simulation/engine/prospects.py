@@ -1,6 +1,7 @@
 """Quick tests of whether quota could be had. They spare decisions that would change nothing."""
 
 import math
+from collections.abc import Callable
 
 from scalegate.model.pods import PodShape
 from scalegate.model.queues import ClusterQueue, Slot
@@ -65,22 +66,19 @@ class Prospects:
         local_queue = cluster.blueprint.local_queues.get(node_type.name)
         if (queue := self._view.queue_behind(local_queue) if local_queue else None) is None:
             return local_queue is None
-        used, hosts = self._view.usage(queue.name), node_type.pool.hosts
-        return all(
-            any(
-                all(n * hosts <= queue.quotas[slot].nominal - used.get(slot, 0) for slot, n in costs)
-                and all(n * hosts <= self._view.ledger().available(queue, slot) for slot, n in costs)
-                for costs in flavors
-            )
-            for flavors in self._needs_of(queue, cluster.namespace, node_type.shape, not cluster.whole)
+        used, hosts, ledger = self._view.usage(queue.name), node_type.pool.hosts, self._view.ledger()
+
+        def unused(slot: Slot) -> int:
+            own = queue.quotas[slot].nominal - used.get(slot, 0)
+            return own if own <= 0 else min(own, ledger.available(queue, slot))
+
+        return _holds(
+            self._needs_of(queue, cluster.namespace, node_type.shape, not cluster.whole), hosts, unused
         )
 
     def _fits(self, queue: ClusterQueue, needs: _Needs, pods: int, priority: int) -> bool:
         ledger, rank = self._view.ledger(), Rank(priority, -math.inf)
-        return all(
-            any(all(n * pods <= ledger.room(queue, slot, rank) for slot, n in costs) for costs in flavors)
-            for flavors in needs
-        )
+        return _holds(needs, pods, lambda slot: ledger.room(queue, slot, rank))
 
     def _needs_of(self, queue: ClusterQueue, namespace: str, shape: PodShape, as_pod: bool) -> _Needs:
         """A shape is slow to hash, so it goes by identity, and is kept so that its identity stays its own."""
@@ -100,3 +98,16 @@ class Prospects:
             ]
             self._needs[key] = shape, needs
         return self._needs[key][1]
+
+
+def _holds(needs: _Needs, pods: int, room: Callable[[Slot], int]) -> bool:
+    for flavors in needs:
+        for costs in flavors:
+            for slot, cost in costs:
+                if cost * pods > room(slot):
+                    break
+            else:
+                break  # this flavor holds them
+        else:
+            return False
+    return True

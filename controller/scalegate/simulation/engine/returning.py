@@ -73,6 +73,10 @@ class Returning:
     def active(self) -> bool:
         return self.moving or self.room_in_sight
 
+    @property
+    def has_workers_below(self) -> bool:
+        return any(map(self._cluster.replicas.get, self._sources))
+
     def restart(self) -> None:
         self._mover, self.moving, self.room_in_sight, self.wanted = Mover(self._nodes), False, False, {}
 

@@ -1,15 +1,19 @@
 """Plays the rows of a trace, and then on until nothing more can happen."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from scalegate.simulation import load
 from scalegate.simulation.engine.agenda import Phase
 from scalegate.simulation.engine.autoscaler import ALLOCATE_TIMEOUT
+from scalegate.simulation.engine.blueprints import Blueprint
 from scalegate.simulation.engine.records import State
 from scalegate.simulation.engine.tenants import Tenant
 from scalegate.simulation.engine.world import World
+
+_Numbered = tuple[int, load.Row]
 
 _REPORTS = 200
 # A backlog is worked off for as long again as the trace lasts, within these bounds.
@@ -21,7 +25,6 @@ class RowPlayer:
     def __init__(self, world: World, rows: tuple[load.Row, ...]) -> None:
         self._world = world
         self._rows = sorted(enumerate(rows), key=lambda pair: pair[1].at)
-        self._added = 0
         variant = world.platform.variant
         self._fixed = {
             figure
@@ -32,30 +35,27 @@ class RowPlayer:
         groups = max((len(each.cluster.groups) for each in world.blueprints), default=0)
         tries = max(_TRIES, groups) * (variant.allocate_timeout or ALLOCATE_TIMEOUT)
         self._patience = max(tries, world.timers.longest_slow_retry) + variant.timers.pod_start
-        with_lives = {row.cluster for row in rows if isinstance(row, load.Life)}
+        self._with_lives = {row.cluster for row in rows if isinstance(row, load.Life)}
         self._tenants: dict[str, Tenant] = {}
-        for blueprint in world.blueprints:
-            if blueprint.kind != "RayJob":
-                tenant = world.add_tenant(blueprint, transient=blueprint.key in with_lives)
-                self._tenants[blueprint.cluster.uid] = tenant
-                if blueprint.key not in with_lives:
-                    tenant.wake()
-                    world.settle()
-        world.platform.pod_start = variant.timers.pod_start  # the clusters so far were up before the start
+        platform = world.platform
+        ties_all = platform.resource_quotas or platform.node_pools or load.QuotaChange in map(type, rows)
+        self._in_parts = world.shortcuts and not ties_all
 
     def play(self, progress: Callable[[float, float], None], until: float) -> float:
         """Returns the end of the history."""
-        world, agenda = self._world, self._world.agenda
-        stride = max(1, len(self._rows) // _REPORTS)
-        for first in range(0, len(self._rows), stride):
-            # Rows come a few at a time, which keeps the agenda short. Those of one moment come together.
-            last = self._rows[min(first + stride, len(self._rows)) - 1][1].at
-            while self._added < len(self._rows) and self._rows[self._added][1].at <= last:
-                index, row = self._rows[self._added]
-                agenda.add(row.at, Phase.ARRIVALS, partial(self._arrive, index, row))
-                self._added += 1
-            world.run_until(last)
-            progress(agenda.now, first / len(self._rows))
+        world, agenda, rows = self._world, self._world.agenda, self._rows
+        done = 0
+        for blueprints, own in self._parts():
+            agenda.start_over()
+            self._create(blueprints)
+            for batch in _batches(own, max(1, len(rows) // _REPORTS)):
+                for index, row in batch:
+                    agenda.add(row.at, Phase.ARRIVALS, partial(self._arrive, index, row))
+                world.run_until(batch[-1][1].at)
+                progress(rows[done][1].at, done / len(rows))
+                done += len(batch)
+            world.run_until(rows[-1][1].at if rows else 0)
+        agenda.take_up_again()
         ends = (row.at + row.duration for _, row in self._rows if not isinstance(row, load.QuotaChange))
         planned = max([until, agenda.now, *ends])
         end = self._finish_work(planned + min(max(planned, _LEAST_OVERTIME), _MOST_OVERTIME))
@@ -66,6 +66,40 @@ class RowPlayer:
             world.run_until(max(due_at, agenda.now) + agenda.interval)
         progress(max(end, until), 1)
         return max(end, until)
+
+    def _parts(self) -> list[tuple[list[Blueprint], list[_Numbered]]]:
+        """Cohorts that share nothing are played one after the other, which suits the processor's cache."""
+        world, parts = (
+            self._world,
+            defaultdict[int, tuple[list[Blueprint], list[_Numbered]]](lambda: ([], [])),
+        )
+        for blueprint in world.blueprints:
+            parts[world.controller.domain_of(blueprint.queue) * self._in_parts][0].append(blueprint)
+        for index, row in self._rows:
+            parts[world.controller.domain_of(self._queue_of(row)) * self._in_parts][1].append((index, row))
+        return list(parts.values())
+
+    def _queue_of(self, row: load.Row) -> str:
+        world = self._world
+        if isinstance(row, load.Demand | load.Life):
+            return world.blueprint(row.cluster, job=False).queue
+        if isinstance(row, load.Job):
+            return world.blueprint(row.manifest, job=True).queue
+        queue = world.platform.view.queue_behind(row.pods.queue) if isinstance(row, load.OtherWork) else None
+        return queue.name if queue else ""
+
+    def _create(self, blueprints: list[Blueprint]) -> None:
+        """These clusters were up before the start, so their pods take no time."""
+        world, platform = self._world, self._world.platform
+        platform.pod_start = 0
+        for blueprint in blueprints:
+            if blueprint.kind != "RayJob":
+                transient = blueprint.key in self._with_lives
+                tenant = self._tenants[blueprint.cluster.uid] = world.add_tenant(blueprint, transient)
+                if not transient:
+                    tenant.wake()
+                    world.settle()
+        platform.pod_start = platform.variant.timers.pod_start
 
     def _arrive(self, index: int, row: load.Row) -> None:
         world = self._world
@@ -98,7 +132,7 @@ class RowPlayer:
                 break
             got_on = any(run.end > run.start or not run.interrupted for run in runs[seen:])
             if not (got_on or was_going_on or self._will_go_on()):
-                return max(last_row, runs[-1].end if runs else 0)
+                return max([last_row, *(run.end for run in runs)])
         return agenda.now
 
     def _will_go_on(self) -> bool:
@@ -135,3 +169,15 @@ class RowPlayer:
             cluster, idling = tenant.cluster, tenant.autoscaler.idling
             if idling and cluster.runs_ray and not tenant.is_busy:
                 yield idling.due_at if cluster.status else now
+
+
+def _batches(rows: list[_Numbered], size: int) -> Iterator[list[_Numbered]]:
+    """A few rows at a time keep the agenda short. Those of one moment stay together."""
+    batch: list[_Numbered] = []
+    for numbered in rows:
+        if len(batch) >= size and numbered[1].at > batch[-1][1].at:
+            yield batch
+            batch = []
+        batch.append(numbered)
+    if batch:
+        yield batch

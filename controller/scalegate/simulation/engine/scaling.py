@@ -34,11 +34,13 @@ class Plan:
 
 def has_loose_ends(cluster: RayCluster) -> bool:
     """Whether there could be something to launch or to withdraw, though no work waits."""
-    return (
-        any(host.state < State.STARTING for host in cluster.coming)
-        or any(gate.probe for gate in cluster.gates.values())
-        or any(len(replicas) < each.pool.min_replicas for each, replicas in cluster.replicas.items())
-    )
+    for host in cluster.coming:
+        if host.state < State.STARTING:
+            return True
+    for node_type, replicas in cluster.replicas.items():
+        if len(replicas) < node_type.pool.min_replicas:
+            return True
+    return bool(cluster.gates) and any(gate.probe for gate in cluster.gates.values())
 
 
 class Scaler:

@@ -51,7 +51,7 @@ class World:
             if (seconds := getattr(timers, name)) is not None:
                 self.timers = replace(self.timers, **{name: seconds})
         self.controller = Controller(self.platform, self.timers, self.blueprints, shortcuts)
-        self._shortcuts = shortcuts
+        self.shortcuts = shortcuts
         self.tenants: dict[str, Tenant] = {}  # by the UID of their cluster
         self.busy: set[str] = set()  # of those, the ones that have work
         self.others: dict[str, OtherJob] = {}
@@ -69,7 +69,7 @@ class World:
     def add_tenant(self, blueprint: Blueprint, transient: bool, suffix: str = "") -> Tenant:
         cluster = RayCluster(self.platform, blueprint, suffix)
         number, own_room = next(self.platform.serials), self.controller.own_room
-        tenant = Tenant(Autoscaler(cluster, number, self.timers, own_room, self._shortcuts), transient)
+        tenant = Tenant(Autoscaler(cluster, number, self.timers, own_room, self.shortcuts), transient)
         self.tenants[cluster.uid] = tenant
         return tenant
 
@@ -129,6 +129,8 @@ class World:
         if queues := kueue.take_changed():
             for uid in kueue.take_changed_jobs():
                 platform.view.released.pop(uid, None)
+                if kueue.is_waiting(uid):
+                    self.controller.verdict_may_have_changed(uid)
             self.books.count_usage(now)
             self.controller.queues_changed(sorted(queues))
 

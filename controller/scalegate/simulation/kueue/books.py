@@ -2,7 +2,6 @@
 
 from scalegate.model.parsing import Key
 from scalegate.model.pods import PodShape
-from scalegate.model.quantity import summed
 from scalegate.model.queues import ClusterQueue
 from scalegate.model.view import View
 from scalegate.policy.problems.queues import closed_to, unavailable
@@ -68,7 +67,12 @@ class Books:
 
     def hold(self, claim: Claim, flavors: Flavors) -> None:
         claim.flavors = flavors
-        claim.usage = summed(holding.usage() for holding in claim.holdings().values())
+        usage = claim.usage = {}
+        for pod_set, count, terms in zip(claim.job.pod_sets, claim.counts, claim.terms, strict=True):
+            for resource, flavor in flavors[pod_set.name].items():
+                usage[flavor, resource] = usage.get((flavor, resource), 0) + count * terms.cost.get(
+                    resource, 0
+                )
         if line := self.lines.get(claim.queue):
             self.ledger.charge(line.queue, claim.usage)
             line.priorities[claim.job.priority] += 1
