@@ -4,7 +4,7 @@ The test writes the gates. Each of SCALEGATE_TEST_RACES rounds strikes before an
 requests. The rounds are shared among the four cases.
 """
 
-import itertools
+import re
 import time
 
 import pytest
@@ -73,9 +73,9 @@ class Rounds:
                 )
             except Unmet as error:  # Ray would only log it
                 self.harm.append(f"{error} {error.__notes__}")
-        named = [each["value"] for each in body if each["path"].endswith("/workersToDelete")]
+        named = re.findall(r"ray-reserved-worker-\w+", str(body)) if "rayclusters" in path else []
         drained = {node.pod for node in self.ray.gcs._nodes.values() if not node.alive}
-        for name in set(itertools.chain(*named)) - drained:
+        for name in set(named) - drained:
             pod = self.scene.get(POD, name)
             if pod and can_start_ray(pod):
                 self.harm.append(f"{name} was named for deletion, and could have got work")
