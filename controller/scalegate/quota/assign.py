@@ -42,7 +42,7 @@ class Shortage:
 
     def __str__(self) -> str:
         needed, room = (format_amount(self.resource, amount) for amount in (self.needed, self.room))
-        return f"needs {needed} more {self.resource} of flavor {self.flavor}, which has room for {room}"
+        return f"asks for {needed} more {self.resource} of flavor {self.flavor}, which has room for {room}"
 
 
 @dataclass(frozen=True, slots=True)

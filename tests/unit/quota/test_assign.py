@@ -90,7 +90,7 @@ def test_each_resource_group_gets_its_own_flavor_and_pods_are_counted():
     made = request([cluster_queue("q", {}, resourceGroups=groups)], mixed)
     assert made.assign({"a": 2}).usage == {("x", "cpu"): 2000, ("x", "pods"): 2, ("y", GPU): 2}
     assert [*map(str, made.assign({"a": 3}).shortages)] == [
-        "needs 3 more pods of flavor x, which has room for 2"
+        "asks for 3 more pods of flavor x, which has room for 2"
     ]
 
 

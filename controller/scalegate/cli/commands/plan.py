@@ -64,7 +64,7 @@ def command(
         typer.Option(
             metavar="FROM:TO=N",
             help="Move N GPUs from one ClusterQueue to another first, with their CPU and memory. Write "
-            "FROM:TO/FLAVOR=N if there are several kinds. A range such as 0..8 sweeps it. Repeatable.",
+            "FROM:TO/FLAVOR=N if several flavors have GPUs. A range like 0..8 sweeps it. Repeatable.",
         ),
     ] = None,
 ) -> None:

@@ -116,7 +116,7 @@ def _slot(giver: ClusterQueue, taker: ClusterQueue, path: str) -> Slot:
         raise ValueError(f"ClusterQueue {giver.name} has no {found[0][1]} to give; name another queue")
     if len(found) > 1:
         raise ValueError(
-            f"ClusterQueue {giver.name} has several that it could give; write one of {written(found)}"
+            f"ClusterQueue {giver.name} has several quotas that could move; write one of {written(found)}"
         )
     flavor, resource = found[0]
     if found[0] not in taker.quotas:
