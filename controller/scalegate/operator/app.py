@@ -131,7 +131,7 @@ class Controller:
         loop.set_default_executor(ThreadPoolExecutor(24))
         settings, open_watches = self._settings, OpenWatches()
         forbidden = ForbiddenWatches(optional_watches(settings), settings.audit_interval, audit.set_forbidden)
-        audit.on_stall = open_watches.reopen
+        audit.on_stall, audit.on_lost = open_watches.reopen, open_watches.list_again
         jobs = [
             SideLoop().run(self._stay_alive(loop)),
             audit.run_forever(),
@@ -143,7 +143,9 @@ class Controller:
             ),
             *([self._webhook.run()] if self._webhook else []),
             # Last, since at its end kopf waits for younger tasks.
-            watch(settings, self._reader, audit.handle, audit.doubt, [forbidden, open_watches]),
+            watch(
+                settings, self._reader, audit.handle, audit.doubt, [forbidden, open_watches], audit.take_page
+            ),
         ]
         tasks = [asyncio.create_task(job) for job in jobs]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,8 @@
-"""Knows whether the view is complete. kopf signals no end of a list, and reports no deletion during a gap."""
+"""Knows whether the view is complete.
+
+It is once every first list has ended. After any gap, the view is compared with the server's objects, since
+no event tells of a deletion during a gap, or that etcd has been restored from a snapshot.
+"""
 
 import asyncio
 import contextlib
@@ -9,16 +13,22 @@ from collections import Counter
 from collections.abc import Callable
 
 from scalegate.contract.fields import Json
-from scalegate.kube.client import METADATA_ONLY, ApiError, Client
-from scalegate.kube.kinds import CORE_EVENT, Kind
+from scalegate.kube.client import ApiError, Client
+from scalegate.kube.kinds import CORE_EVENT, RAY_CLUSTER, WORKLOAD, Kind
+from scalegate.operator.comparison import Listed, compare, server_version
+from scalegate.operator.lists import Page
+from scalegate.operator.progress import Progress
 from scalegate.operator.settings import Settings
-from scalegate.operator.store import Store, version_of
-from scalegate.operator.watches import OPTIONAL, WATCHED, namespaces_for, optional_watches, selector_for
+from scalegate.operator.store import Store
+from scalegate.operator.watches import OPTIONAL, WATCHED, namespaces_for, optional_watches
 
 log = logging.getLogger(__name__)
 
 _CATCH_UP = 20.0  # how long the watches may make no progress towards a list before it is taken again
-_FIRST_PAGE = 0.2  # time for kopf to hand over the start of a list, whose versions make ours cheap
+_FIRST_PAGE = (
+    0.2  # time for doubts that come together to arrive, and for the lists that follow a gap to begin
+)
+_LOOK_FOR_RESTORE = 10.0  # between two looks at the server's version
 
 
 class Audit:
@@ -28,6 +38,7 @@ class Audit:
         self.synced_once = False
         self.doubted_since: float | None = time.monotonic()
         self.on_stall: Callable[[Kind], None] = lambda kind: None  # its watches may be dead
+        self.on_lost: Callable[[Kind], None] = lambda kind: None  # only a new list can mend its view
         self._client = client
         self._settings = settings
         self._store = store
@@ -35,6 +46,7 @@ class Audit:
         self._optional = optional_watches(settings)
         # Events are only hints, and to list them the server reads every Event that there is.
         self._audited = [kind for kind in (*WATCHED, *self._optional) if kind is not CORE_EVENT]
+        self._progress = {kind: Progress(namespaces_for(kind, settings)) for kind in self._audited}
         self._doubted: set[Kind] = set(self._audited)
         self._doubts: Counter[Kind] = Counter()  # an audit cannot answer a doubt that is newer than its list
         self._forbidden: set[Kind] = set()
@@ -82,21 +94,50 @@ class Audit:
             else:
                 self._store.show(kind.name)
 
+    def take_page(self, page: Page) -> None:
+        kind, progress = page.kind, self._progress.get(page.kind)
+        for obj in page.items:
+            self._store.put_listed(kind.name, obj)
+        if progress is None:
+            return
+        progress.note_page(page)
+        for obj in page.items:
+            self._forget_if_finished(kind, obj)
+        if progress.listing:
+            return
+        # Each list raises one doubt. With no more than those, these were the first, and nothing was missed.
+        if self._doubts[kind] == len(namespaces_for(kind, self._settings)) and kind not in self._forbidden:
+            self._confirm(kind)
+        else:
+            self._asked.set()
+
     def handle(self, kind: Kind, event: str | None, obj: Json) -> None:
+        if kind in self._progress and not self._progress[kind].note_event(obj):
+            return
         if event != "DELETED":
             self._store.put(kind.name, obj)
+            self._forget_if_finished(kind, obj)
             return
         self._store.drop(kind.name, obj["metadata"]["uid"])
         if self._deleted is not None:
             self._deleted.add(obj["metadata"]["uid"])
 
+    def _forget_if_finished(self, kind: Kind, obj: Json) -> None:
+        """Kueue keeps finished Workloads by the thousand. `Progress` stands in for their versions."""
+        uid = obj["metadata"]["uid"]
+        if kind is WORKLOAD and self._progress[kind].paged and self._store.view.workloads.get(uid) is None:
+            self._store.versions[kind.name].pop(uid, None)
+
     async def run_forever(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 # Not wait_for: it starts a task, which kopf would wait for and then cancel at its end.
-                async with asyncio.timeout(self._next_round - time.monotonic()):
+                async with asyncio.timeout(min(_LOOK_FOR_RESTORE, self._next_round - time.monotonic())):
                     await self._asked.wait()
             await asyncio.sleep(_FIRST_PAGE)
+            if self.trusted and not self._asked.is_set():
+                with contextlib.suppress(ApiError):  # the heartbeat reports a server that is away
+                    await self._was_restored(RAY_CLUSTER)
             self._asked.clear()
             routine = time.monotonic() >= self._next_round
             if routine:
@@ -104,8 +145,9 @@ class Audit:
                 if self.trusted:
                     self._store.drop_stray_hints()
             for kind in self._audited:
-                # A kind that kopf has not begun to list comes up when it does.
-                due = kind in self._doubts and (routine or kind in self._doubted)
+                # A kind that kopf has not listed yet comes up when it has.
+                listed = kind in self._doubts and not self._progress[kind].listing
+                due = listed and (routine or kind in self._doubted)
                 if due and kind not in self._forbidden and not await self._try(kind):
                     self._asked.set()
                     break
@@ -123,28 +165,66 @@ class Audit:
         return True
 
     async def _audit(self, kind: Kind) -> None:
-        stored, doubts = self._store.versions[kind.name], self._doubts[kind]
-        before = set(stored)
+        stored, doubts, progress = self._store.versions[kind.name], self._doubts[kind], self._progress[kind]
+        if await self._was_restored(kind) or progress.listing:
+            return
         deleted = self._deleted = set()
 
         def outdated() -> bool:
             return self._doubts[kind] != doubts or kind in self._forbidden
 
+        def has_arrived(each: Listed) -> bool:
+            if version := stored.get(each.uid):
+                return version >= each.version
+            return each.uid in deleted or (
+                kind is WORKLOAD and progress.has_passed(each.namespace, each.version)
+            )
+
+        newest = progress.newest if progress.paged else max(stored.values(), default=0)
         try:
-            listed = await asyncio.to_thread(self._list, kind, max(stored.values(), default=None))
-            for uid in before - listed.keys():
+            found = await asyncio.to_thread(
+                compare, self._client, self._settings, kind, dict(stored), newest, has_arrived
+            )
+            if found.went_back:
+                self._start_over()
+                return
+            for uid in found.gone:
                 self._store.drop(kind.name, uid)
-            complete = await _caught_up(listed, stored, deleted, outdated)
+            complete = await _caught_up(found.behind, has_arrived, outdated)
         finally:
             self._deleted = None
         if complete:
-            self._doubted.discard(kind)
-            self._store.show(kind.name)
-            self._note_trust()
+            self._confirm(kind)
             return
         if not outdated():
             self.on_stall(kind)
+            self.on_lost(kind)
         self.doubt(kind)
+
+    async def _was_restored(self, kind: Kind) -> bool:
+        """A watch from a version that the server has yet to reach stays open, and brings nothing."""
+        progress = self._progress[kind]
+        seen = progress.highest
+        progress.server_version = await asyncio.to_thread(server_version, self._client, self._settings, kind)
+        restored = progress.server_version < seen
+        if restored:
+            self._start_over()
+        return restored
+
+    def _start_over(self) -> None:
+        log.warning(
+            "the API server has gone back to an older state, as after a restore; listing everything again"
+        )
+        self.doubt()
+        for progress in self._progress.values():
+            progress.start_over()
+        for kind in (*WATCHED, *self._optional):
+            self.on_lost(kind)
+
+    def _confirm(self, kind: Kind) -> None:
+        self._doubted.discard(kind)
+        self._store.show(kind.name)
+        self._note_trust()
 
     def _complete(self) -> bool:
         """A kind that is out of sight is in nobody's way while it syncs."""
@@ -155,28 +235,17 @@ class Audit:
             self.synced_once, self.doubted_since = True, None
             self._on_trusted()
 
-    def _list(self, kind: Kind, newest: int | None) -> dict[str, int]:
-        query: dict[str, object] = {"labelSelector": selector_for(kind, self._settings)}
-        if newest:  # lets the server answer from its cache, at a tenth of the cost
-            query |= {"resourceVersion": newest, "resourceVersionMatch": "NotOlderThan"}
-        return {
-            item["metadata"]["uid"]: version_of(item)
-            for namespace in namespaces_for(kind, self._settings)
-            for page in self._client.pages(kind, namespace, query, METADATA_ONLY)
-            for item in page["items"]
-        }
-
 
 async def _caught_up(
-    listed: dict[str, int], stored: dict[str, int], deleted: set[str], outdated: Callable[[], bool]
+    awaited: list[Listed], has_arrived: Callable[[Listed], bool], outdated: Callable[[], bool]
 ) -> bool:
     progress = time.monotonic()
     while time.monotonic() - progress < _CATCH_UP and not outdated():
-        behind = {uid: at for uid, at in listed.items() if stored.get(uid, 0) < at and uid not in deleted}
+        behind = [each for each in awaited if not has_arrived(each)]
         if not behind:
             return True
-        if len(behind) < len(listed):
+        if len(behind) < len(awaited):
             progress = time.monotonic()
-        listed = behind
+        awaited = behind
         await asyncio.sleep(0.05 + len(behind) / 10_000)
     return False

@@ -11,6 +11,7 @@ import kopf
 from scalegate.kube.client import USER_AGENT, Client
 from scalegate.kube.kinds import Kind
 from scalegate.kube.login import Login
+from scalegate.operator.lists import Page, Response
 
 _REFUSED_FOR = 60.0  # how long one request may be refused before we give up
 
@@ -32,6 +33,7 @@ class Connection:
         on_list: Callable[[Kind], None],
         stop: asyncio.Event,
         middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
+        on_page: Callable[[Page], None] | None = None,
     ) -> None:
         self.refusal = ""  # why it has set `stop`, with the mend
         self._stop = stop
@@ -39,6 +41,7 @@ class Connection:
         self._client = client
         self._kinds = {kind.plural: kind for kind in kinds}
         self._on_list = on_list
+        self._on_page = on_page
         self._refused_since: dict[tuple[str, str], float] = {}
 
     def session(self) -> kopf.AiohttpSession:
@@ -47,6 +50,7 @@ class Connection:
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": USER_AGENT},
             proxy=self._client.login.proxy,
+            response_class=Response,
             middlewares=[self._note_lists, self._sign, *self._middlewares],
         )
         return kopf.AiohttpSession(server=configuration.host, aiohttp_session=session)
@@ -57,8 +61,11 @@ class Connection:
         """Only the requests show that kopf lists again after a gap: a list that is empty causes no event."""
         response = await send(request)
         kind = self._kinds.get(request.url.name)
-        if kind and response.ok and not request.url.query.keys() & {"watch", "continue"}:
-            self._on_list(kind)
+        if kind and response.ok and "watch" not in request.url.query:
+            if "continue" not in request.url.query:
+                self._on_list(kind)
+            if self._on_page and isinstance(response, Response):
+                await response.hand_over(kind, self._on_page)
         return response
 
     async def _sign(

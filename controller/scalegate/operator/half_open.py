@@ -21,6 +21,9 @@ _CANARY = RUNTIME_CLASS  # always watched, and only once however many namespaces
 _CANARY_SECONDS = 10
 _ANSWER_WITHIN = 5.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
+_EXPIRED_VERSION = 1  # the server answers a watch from here with 410, on which kopf lists again
+
+_Watched = tuple[str, str | None]  # a path and a field selector
 
 
 class OpenWatches:
@@ -30,17 +33,25 @@ class OpenWatches:
         self._opened_at: weakref.WeakKeyDictionary[aiohttp.ClientResponse, float] = (
             weakref.WeakKeyDictionary()
         )
+        self._must_list: dict[_Watched, bool] = {}
 
     async def __call__(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
+        watched = request.url.path, request.url.query.get("fieldSelector")
         if "watch" not in request.url.query:
+            if "continue" not in request.url.query:
+                self._must_list[watched] = False
             return await send(request)
+        if self._must_list.get(watched):
+            request.url = request.url.update_query(resourceVersion=_EXPIRED_VERSION)
         is_canary, overdue = request.url.name == _CANARY.plural, _CANARY_SECONDS + _ANSWER_WITHIN
         if is_canary:
             request.url = request.url.update_query(timeoutSeconds=_CANARY_SECONDS)
         async with asyncio.timeout(overdue):
             response = await send(request)
+        if self._must_list.get(watched) and request.url.query.get("resourceVersion") != str(_EXPIRED_VERSION):
+            response.close()  # `list_again` was called while it was being opened
         self._opened_at[response] = time.monotonic()
         if response.connection and response.connection.transport:
             _keep_alive(response.connection.transport.get_extra_info("socket"))
@@ -53,6 +64,12 @@ class OpenWatches:
         for response, opened_at in list(self._opened_at.items()):
             concerned = kind is None or response.url.name == kind.plural
             if concerned and time.monotonic() - opened_at >= _ANSWER_WITHIN:
+                response.close()
+
+    def list_again(self, kind: Kind) -> None:
+        self._must_list |= {each: True for each in self._must_list if each[0].endswith(f"/{kind.plural}")}
+        for response in list(self._opened_at):
+            if response.url.name == kind.plural:
                 response.close()
 
     def _check(self, canary: aiohttp.ClientResponse) -> None:

@@ -44,7 +44,7 @@ def _meets_resource_quota(cluster: Cluster) -> bool:
 class Store:
     def __init__(self, config: KueueConfig | None) -> None:
         self.view = View(config)
-        # By kind and UID. Objects that the view leaves out are here too, for the audit.
+        # By kind and UID. Objects that the view leaves out are here too, but no finished Workloads.
         self.versions: dict[str, dict[str, int]] = {kind: {} for kind in PARSERS}
         self.changed = asyncio.Event()
         # What to decide around, each with the monotonic time at which it became due.
@@ -66,7 +66,7 @@ class Store:
         meta = obj["metadata"]
         uid, version = meta["uid"], version_of(obj)
         if version <= self.versions[kind].get(uid, 0):
-            return  # a relist, or an event from before our own write
+            return  # an event from before our own write
         self.versions[kind][uid] = version
         try:
             record = PARSERS[kind](obj)
@@ -78,6 +78,11 @@ class Store:
         if kind == "Event":
             self._hinted_pods[uid] = record.pod_uid if isinstance(record, NodeHint) else ""
         self._replace(kind, uid, record)
+
+    def put_listed(self, kind: str, obj: Json) -> None:
+        """A list wins even over a newer version, which etcd may have lost in a restore."""
+        self.versions[kind].pop(obj["metadata"]["uid"], None)
+        self.put(kind, obj)
 
     def _pass_over(self, kind: str, meta: Json, error: Exception) -> None:
         if kind == "RayCluster" and isinstance(error, FieldError):

@@ -19,6 +19,7 @@ from scalegate.kube.kinds import Kind
 from scalegate.model.nodes import NODE_HINTS
 from scalegate.model.pods import RAY_POD_SELECTOR
 from scalegate.operator.connection import Connection
+from scalegate.operator.lists import Page
 from scalegate.operator.settings import Settings
 
 # The event's type is None for an object from a list.
@@ -124,7 +125,7 @@ def _kopf_settings(settings: Settings, watched: _FieldSelectors) -> kopf.Operato
             tuned.watching.label_selectors[resource] = selector
         if fields:
             tuned.watching.field_selectors[resource] = fields
-    tuned.watching.chunk_size = 500
+    tuned.watching.chunk_size = 250  # a page of 500 Workloads takes 30 MB while it is read
     tuned.watching.server_timeout = 600  # half_open.py notices a dead watch long before
     tuned.watching.reconnect_backoff = 0.1
     tuned.networking.connect_timeout = 3
@@ -173,10 +174,11 @@ async def watch(
     handle: Handler,
     on_list: Callable[[Kind], None],
     middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
+    on_page: Callable[[Page], None] | None = None,
 ) -> None:
-    """Returns on SIGTERM or SIGINT."""
-    stop = asyncio.Event()
-    connection = Connection(client, [*WATCHED, *optional_watches(settings)], on_list, stop, middlewares)
+    """Returns on SIGTERM or SIGINT. With `on_page`, the objects of lists go there and not to `handle`."""
+    stop, every_kind = asyncio.Event(), [*WATCHED, *optional_watches(settings)]
+    connection = Connection(client, every_kind, on_list, stop, middlewares, on_page)
     try:
         ours = asyncio.all_tasks()
         tasks: list[asyncio.Task[Any]] = []

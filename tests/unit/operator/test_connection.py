@@ -11,19 +11,22 @@ from aiohttp.test_utils import RawTestServer
 from scalegate.kube.client import Client
 from scalegate.kube.kinds import POD
 from scalegate.operator import connection
+from scalegate.operator.lists import Page
 from tests.support.logins import certify, serving_tls
 
 
 async def answer(request):
     if request.secure and request.headers["Authorization"] != "Bearer good":
         return web.Response(status=401)
+    if request.query.get("limit") == "1":
+        return web.json_response({"metadata": {"resourceVersion": "7", "continue": "x"}, "items": [{"a": 1}]})
     return web.json_response(
         {"from": "server"}, status=403 if request.query.get("watch") == "denied" else 200
     )
 
 
 @contextlib.asynccontextmanager
-async def connected(kubeconfig, token, host="127.0.0.1", tls=True, cluster=None, stop=None):
+async def connected(kubeconfig, token, host="127.0.0.1", tls=True, cluster=None, stop=None, on_page=None):
     certify(kubeconfig.parent, "server", is_ca=True)
     cluster = {"certificate-authority": "server.crt", **(cluster or {})}
     server = RawTestServer(answer, host=host)
@@ -37,7 +40,9 @@ async def connected(kubeconfig, token, host="127.0.0.1", tls=True, cluster=None,
         }
         kubeconfig.write_text(json.dumps(config))
         lists = []
-        made = connection.Connection(Client(kubeconfig), [POD], lists.append, stop or asyncio.Event())
+        made = connection.Connection(
+            Client(kubeconfig), [POD], lists.append, stop or asyncio.Event(), on_page=on_page
+        )
         async with made.session().aiohttp_session as session:
             yield made, lambda path: session.get(server.make_url(path)), lists
 
@@ -58,6 +63,21 @@ def test_only_the_first_page_of_a_list_is_noted(tmp_path, path, is_list):
             return lists
 
     assert asyncio.run(scenario()) == [POD] * is_list
+
+
+@pytest.mark.parametrize("namespace", ["", "team", "namespaces"])
+def test_a_pages_objects_are_handed_over_and_kopf_gets_the_rest(tmp_path, namespace):
+    pages = []
+
+    async def scenario():
+        async with (
+            connected(tmp_path / "config", "good", on_page=pages.append) as (_, get, _),
+            get(f"{POD.path(namespace)}?limit=1") as response,
+        ):
+            return await response.json()
+
+    assert asyncio.run(scenario()) == {"metadata": {"resourceVersion": "7", "continue": "x"}, "items": []}
+    assert pages == [Page(POD, namespace, 7, [{"a": 1}], last=False)]
 
 
 def test_a_refused_token_locks_out_in_the_end_and_kopf_never_sees_the_401(tmp_path, monkeypatch):

@@ -60,6 +60,34 @@ def test_one_kind_can_be_reopened_but_not_again_and_again(monkeypatch):
     asyncio.run(scenario())
 
 
+def test_a_kind_that_must_be_listed_again_is_watched_from_an_expired_version_until_it_is():
+    async def scenario():
+        watches, versions = half_open.OpenWatches(), []
+
+        async def answer(request):
+            versions.append(request.query.get("resourceVersion"))
+            return web.Response()
+
+        async with (
+            RawTestServer(answer, host="127.0.0.1") as server,
+            aiohttp.ClientSession(middlewares=[watches]) as session,
+        ):
+            for query in (
+                "limit=1",
+                "watch=true&resourceVersion=7",
+                "continue=x",
+                "watch=true&resourceVersion=7",
+            ):
+                await session.get(server.make_url(f"{POD.path()}?{query}"))
+                if query == "limit=1":
+                    watches.list_again(POD)
+            for query in "limit=1", "watch=true&resourceVersion=5":
+                await session.get(server.make_url(f"{POD.path()}?{query}"))
+        return list(filter(None, versions))
+
+    assert asyncio.run(scenario()) == ["1", "1", "5"]
+
+
 def test_the_kernel_gives_a_silent_peer_up_within_15_seconds():
     async def scenario():
         async with watching(keeps_time=False) as (_, (pods, *_)):
