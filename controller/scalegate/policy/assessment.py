@@ -145,7 +145,7 @@ def assess(
             allocations[uid] = [allocator.allocation(member, group) for group in member.cluster.groups]
     ours = {uid: member for uid, member in scope.members.items() if not member.cluster.ignored}
     everyone = [(member, each) for uid, member in ours.items() for each in allocations.get(uid, ())]
-    spare = find_spare_room(ledger, everyone, memory.promises, now, faults)
+    spare = find_spare_room(ledger, everyone, memory.promises, now, faults, memory.refused)
     own_room = find_own_room(ledger, everyone, waiting, faults)
 
     empty = Ledger(view, empty=True)

@@ -125,3 +125,8 @@ def remember(memory: Memory, decision: Decision) -> None:
             memory.promises = [each for each in memory.promises if (each.cluster_uid, each.group) != turn]
         if change.promise:
             memory.promises.append(change.promise)
+    if decision.changes:
+        before = memory.refused.pop(uid, {})
+        gated = (group for group in decision.cluster.groups if group.name in decision.gates)
+        if asked := {group.name: max(group.replicas, before.get(group.name, 0)) for group in gated}:
+            memory.refused[uid] = asked

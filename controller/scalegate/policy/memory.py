@@ -66,6 +66,7 @@ class PromisedRoom:
     queue: str
     usage: Usage
     until: float
+    pods: int = 0  # that `usage` is for
 
 
 Clocks = dict[str, dict[Hashable, float]]  # by object, when each of its conditions was first seen
@@ -82,6 +83,8 @@ class Memory:
     listeners: dict[str, set[str]] = field(default_factory=dict)  # by queue, the clusters gated on it
     _listening: dict[str, set[str]] = field(default_factory=dict)
     decision_clocks: Clocks = field(default_factory=dict)
+    # By cluster and gated group, the replicas that it asked for before its autoscaler withdrew them.
+    refused: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def copy(self) -> "Memory":
         return Memory(*(getattr(self, each.name).copy() for each in fields(self)))
@@ -103,7 +106,7 @@ class Memory:
 
     def forget(self, uid: str) -> None:
         self.listen(uid, set())
-        for each in self.gate_clocks, self.idle_clocks, self.decision_clocks, self.backoffs:
+        for each in self.gate_clocks, self.idle_clocks, self.decision_clocks, self.backoffs, self.refused:
             each.pop(uid, None)
 
 

@@ -1,8 +1,10 @@
 """Which gated groups could have one more replica from the room that no waiting Workload took."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from scalegate.contract.gates import QUOTA_EXCEEDED
+from scalegate.model.clusters import Group
 from scalegate.model.quantity import summed
 from scalegate.model.queues import ClusterQueue, Usage
 from scalegate.model.view import View
@@ -19,8 +21,9 @@ _MOST_PODS = 1024  # that one look counts singly; more can only be missing while
 
 @dataclass(frozen=True, slots=True)
 class SpareRoom:
-    usage: Usage  # of the one more replica
+    usage: Usage  # of one more replica or, for the first in line, of as many as it is expected to ask for
     first_in_line: bool  # it still has the room after older gates have had theirs
+    pods: int = 0  # that `usage` is for
 
 
 def find_spare_room(
@@ -29,8 +32,12 @@ def find_spare_room(
     promises: list[PromisedRoom],
     now: float,
     faults: Faults | None = None,
+    refused: Mapping[str, Mapping[str, int]] | None = None,
 ) -> dict[tuple[str, str], SpareRoom]:
-    """By cluster UID and group name. `promises` are those that have not run out."""
+    """By cluster UID and group name. `promises` are those that have not run out.
+
+    A cleared group may ask again for all that it was `refused`, so it takes that much in the line.
+    """
     faults = faults or Faults(raising=True)
     gated = [(member, each) for member, each in allocations if each.group.name in member.cluster.gates]
     roomy = []
@@ -43,13 +50,15 @@ def find_spare_room(
     if not roomy:
         return {}
 
+    found = {}
     with ledger.trying():
         for promise in promises:
-            if (queue := ledger.view.queue_named.one(promise.queue)) and _is_unused(ledger.view, promise):
-                ledger.charge(queue, promise.usage)
-        return {
-            key: SpareRoom(usage, first_in_line=growth.take() is not None) for key, growth, usage in roomy
-        }
+            if queue := ledger.view.queue_named.one(promise.queue):
+                ledger.charge(queue, _still_promised(ledger.view, promise))
+        for (uid, group), growth, usage in roomy:
+            wanted = (refused or {}).get(uid, {}).get(group, 0)
+            found[uid, group] = growth.take_its_turn(wanted) or SpareRoom(usage, False, sum(growth.workloads))
+    return found
 
 
 def _place_in_line(member: Member, allocation: Allocation) -> tuple[float, ...]:
@@ -57,10 +66,21 @@ def _place_in_line(member: Member, allocation: Allocation) -> tuple[float, ...]:
     return -allocation.priority, oldest, member.cluster.created, -allocation.group.priority
 
 
-def _is_unused(view: View, promise: PromisedRoom) -> bool:
+def _still_promised(view: View, promise: PromisedRoom) -> Usage:
+    """All of it until the group has asked, and then what Kueue has no Workload for yet."""
     cluster = view.clusters.get(promise.cluster_uid)
-    groups = cluster.groups if cluster else ()
-    return any((group.name, group.replicas) == (promise.group, promise.replicas) for group in groups)
+    group = cluster and next((each for each in cluster.groups if each.name == promise.group), None)
+    if not cluster or not group:
+        return {}
+    if group.replicas == promise.replicas:
+        return promise.usage
+    member = Member.of(view, cluster)
+    in_slice = (
+        (each.count for each in member.slice.pod_sets if each.name == group.pod_set) if member.slice else ()
+    )
+    unseen = group.replicas * group.hosts - sum(in_slice) - len(member.by_group.get(group.name, ()))
+    pods = min(unseen, promise.pods)
+    return {slot: amount * pods // promise.pods for slot, amount in promise.usage.items() if pods > 0}
 
 
 def _refund(ledger: Ledger, queue: ClusterQueue, usage: Usage) -> None:
@@ -73,6 +93,7 @@ class _Growth:
 
     ledger: Ledger
     request: Request
+    group: Group
     workloads: list[int]  # the pods in each Workload that it would take
 
     @classmethod
@@ -87,12 +108,25 @@ class _Growth:
             return None
         pods = max(0, (group.replicas + 1) * group.hosts - allocation.granted)
         request = Request(ledger, queue, Rank(allocation.priority, now), [allocation.more])
-        return cls(ledger, request, [pods] if member.slice else [1] * min(pods, _MOST_PODS))
+        return cls(ledger, request, group, [pods] if member.slice else [1] * min(pods, _MOST_PODS))
 
-    def take(self) -> Usage | None:
+    def take_its_turn(self, wanted: int) -> SpareRoom | None:
+        """Charges the one replica, and as many more as fit of `wanted` in all."""
+        if (usage := self.take()) is None:
+            return None
+        pods, hosts = sum(self.workloads), self.group.hosts
+        left = step = min(wanted, self.group.max_replicas) - self.group.replicas - 1
+        while (step := min(step, left)) > 0:
+            if (more := self.take([step * hosts])) is None:
+                step //= 2
+            else:
+                usage, pods, left = summed([usage, more]), pods + step * hosts, left - step
+        return SpareRoom(usage, True, pods)
+
+    def take(self, workloads: list[int] | None = None) -> Usage | None:
         """Charges all of it, or nothing."""
         taken: Usage = {}
-        for pods in self.workloads:
+        for pods in workloads or self.workloads:
             assignment = self.request.assign(dict.fromkeys(self.request.asks, pods))
             if not assignment.fits:
                 _refund(self.ledger, self.request.queue, taken)

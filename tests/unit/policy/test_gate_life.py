@@ -106,6 +106,48 @@ def test_room_that_the_first_does_not_want_clears_the_others_once():
     assert steps(policy) == ["cleared"] * 20
 
 
+def crowd(quota, mode, asking, seen=None):
+    """Twenty clusters with two replicas each. Some ask for five, and Kueue has `seen` that of some."""
+    made = [queue(a=quota)]
+    for number in range(20):
+        name = f"c{number:02}"
+        asks, shown = (name in each for each in (asking, asking if seen is None else seen))
+        ray = group("a", 5 if asks else 2, queue="main" if mode == "pod" else None)
+        made.append(cluster(ray, name=name, age=1000 - number))
+        if mode == "pod":
+            made.append(pod_workloads("a", admitted=2, waiting=3 * shown, of=name))
+        else:
+            made.append(slices({"a": 2}, {"a": 5} if shown else None, owner=("RayCluster", name)))
+    return made
+
+
+def invited(policy):
+    return sorted(name for name, gates in policy.gates.items() if not gates)
+
+
+def crowd_that_has_withdrawn(mode):
+    policy = Policy().show(*crowd(40, mode, [f"c{number:02}" for number in range(20)]))
+    assert invited(policy.show(*crowd(40, mode, [])).wait(5)) == []
+    return policy
+
+
+@pytest.mark.parametrize("mode", ["elastic", "pod"])
+def test_a_doubled_quota_invites_only_as_many_replicas_as_fit(mode):
+    policy = crowd_that_has_withdrawn(mode)
+    first = invited(policy.show(*crowd(80, mode, [])).wait(1))
+    assert first == [f"c{number:02}" for number in range(14)], "thirteen get their three, and one gets one"
+    # They ask, and it takes a while until Kueue has Workloads for that.
+    assert invited(policy.show(*crowd(80, mode, first, seen=[])).wait(2)) == first
+    assert invited(policy.show(*crowd(80, mode, first, seen=first[:7])).wait(2)) == first
+    assert set(invited(policy.show(*crowd(80, mode, first)).wait(10))) <= set(first)
+
+
+@pytest.mark.parametrize("mode", ["elastic", "pod"])
+def test_room_for_replicas_that_are_no_longer_wanted_goes_to_the_others_after_one_turn(mode):
+    policy = crowd_that_has_withdrawn(mode)
+    assert len(invited(policy.show(*crowd(80, mode, [])).wait(9))) == 20
+
+
 def test_kueue_has_the_last_word():
     policy = Policy().show(*refused(9, held=1))
     assert policy.wait(14.9).allowances() == {}

@@ -15,10 +15,11 @@ def _assess(facts: GroupFacts, gate: Gate | None) -> Limit | Ended | None:
 
     if spare := facts.spare_room:
         # The first in line may not want the room. The others then get it after its turn.
-        if facts.lasted("spare room", timers.settle if spare.first_in_line else timers.turn):
+        its_turn = spare.first_in_line and facts.lasted("first in line", timers.settle)
+        if facts.lasted("spare room", timers.turn) or its_turn:
             group, until = allocation.group, facts.stopwatch.now + timers.turn
             uid, queue = facts.member.cluster.uid, allocation.queue
-            promise = PromisedRoom(uid, group.name, group.replicas, queue, spare.usage, until)
+            promise = PromisedRoom(uid, group.name, group.replicas, queue, spare.usage, until, spare.pods)
             return Ended(f"ClusterQueue {queue} has room", promise)
         if spare.first_in_line:  # the gate is about to go, so a higher allowance is not worth a write
             return _limit(facts, gate.allow)
