@@ -1,6 +1,7 @@
 """The loop: take what has changed, decide around it, hand the decisions on, and set alarms."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _AFTER_FAULT = 10.0
 _LONG_DECISION = 0.003
+_ROOM_PAUSE = 6  # after a decision about room, the next waits this many times as long as it took
+_LONGEST_ROOM_PAUSE = 1.0
 
 
 class Reconciler:
@@ -48,6 +51,9 @@ class Reconciler:
         self._memory = Memory()
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._reported: dict[str, float] = {}  # by UID, when its fault was last logged
+        # The clusters whose room is to be decided, each with the monotonic time at which that became due.
+        self._room_due: dict[str, float] = {}
+        self._next_room = 0.0
         self._rearranger = Rearranger(client, store, events, settings.dry_run)
         self.writer = Writer(client, store, self._memory, events, metrics, settings.dry_run)
         self._idle_writer = IdleWriter(settings, client, store, self.writer, events, metrics)
@@ -57,35 +63,43 @@ class Reconciler:
         """A replica that becomes active must touch every cluster."""
         store = self._store
         while True:
-            await store.changed.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._next_room - time.monotonic() if self._room_due else None):
+                    await store.changed.wait()
             store.changed.clear()
             if not active():
-                store.dirty_clusters.clear()
-                store.dirty_queues.clear()
-            while (store.dirty_clusters or store.dirty_queues) and active():
-                started = time.monotonic()
-                self._decide(*self._next_scope(), trusted())
+                for each in store.dirty_clusters, store.dirty_queues, self._room_due:
+                    each.clear()
+            while active() and (due := self._next_scope(started := time.monotonic())):
+                scope, since = due
+                self._decide(scope, since, trusted())
+                spent = time.monotonic() - started
+                # Room concerns many more clusters than a gate does, and can wait for a moment.
+                if scope.with_room and any(each.cluster.uses_room for each in scope.members.values()):
+                    self._next_room = time.monotonic() + min(_LONGEST_ROOM_PAUSE, _ROOM_PAUSE * spent)
                 # Lets writes start and events in. An event takes many turns of the loop to get through
                 # kopf, and in a large cohort each turn would otherwise wait for another long decision.
-                spent = time.monotonic() - started
                 await asyncio.sleep(spent / 3 if spent > _LONG_DECISION else 0)
 
-    def _next_scope(self) -> tuple[Scope, float]:
+    def _next_scope(self, now: float) -> tuple[Scope, float] | None:
         """The scope of the oldest change, and since when any part of it has been due."""
-        store = self._store
+        store, with_room = self._store, now >= self._next_room
         clusters, queues = store.dirty_clusters, store.dirty_queues
-        cluster, queue = next(iter(clusters), None), next(iter(queues), None)
-        if cluster and (not queue or clusters[cluster] <= queues[queue]):
-            due = clusters.pop(cluster)
-            scope = scope_around(store.view, self._memory, clusters=[cluster])
-        else:
-            due = queues.pop(queue or "")
-            scope = scope_around(store.view, self._memory, queues=[queue or ""])
-        for uid in scope.members:
-            clusters.pop(uid, None)
-        for name in scope.queues:
-            queues.pop(name, None)
-        return scope, due
+        lines = [each for each in (self._room_due if with_room else {}, clusters, queues) if each]
+        if not lines:
+            return None
+        line = min(lines, key=lambda each: next(iter(each.values())))
+        due = line.pop(key := next(iter(line)))
+        start = ((), [key]) if line is queues else ([key], ())
+        scope = scope_around(store.view, self._memory, *start, with_room=with_room)
+        taken = [clusters.pop(uid) for uid in scope.members if uid in clusters]
+        taken += [queues.pop(name) for name in scope.queues if name in queues]
+        for uid in scope.members if with_room else ():
+            self._room_due.pop(uid, None)
+        for uid in scope.room_put_off:
+            self._room_due.setdefault(uid, due)
+        # No gate has waited for as long as the room has.
+        return scope, min(taken, default=now) if line is self._room_due else due
 
     def _decide(self, scope: Scope, due_since: float, trusted: bool) -> None:
         now = time.time()

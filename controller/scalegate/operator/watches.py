@@ -68,7 +68,7 @@ OPTIONAL = (
 )
 
 # A field selector has no "or", so each node autoscaler's Events take a watch of their own.
-_EVENT_SELECTORS = [
+EVENT_SELECTORS = [
     f"involvedObject.kind=Pod,source={source},reason!=ScaleDown,reason!=Evicted"
     for source in sorted({source for source, _ in NODE_HINTS})
 ]
@@ -145,7 +145,7 @@ def _by_operator(settings: Settings) -> list[_FieldSelectors]:
     first = dict.fromkeys([*WATCHED, *optional_watches(settings)], "")
     if kinds.CORE_EVENT not in first:
         return [first]
-    events = [{kinds.CORE_EVENT: selector} for selector in _EVENT_SELECTORS]
+    events = [{kinds.CORE_EVENT: selector} for selector in EVENT_SELECTORS]
     return [first | events[0], *events[1:]]
 
 

@@ -27,6 +27,10 @@ _LONGEST_PAUSE = 10.0
 _ROUTINE_WRITES = 4  # at once, so that a wave of renewals or clearings never stands before a new gate
 
 
+def _is_urgent(decision: Decision) -> bool:
+    return any(change.step in (Step.RAISED, Step.ADJUSTED) for change in decision.changes)
+
+
 class Writer:
     def __init__(
         self, client: Client, store: Store, memory: Memory, events: Events, metrics: Metrics, dry_run: bool
@@ -39,10 +43,13 @@ class Writer:
         self._dry_run = dry_run
         self._busy: dict[str, asyncio.Task[None]] = {}
         self.routine = asyncio.Semaphore(_ROUTINE_WRITES)
+        self._in_line: set[str] = set()  # the clusters whose routine write has not been sent yet
         self._failures: dict[str, int] = {}
 
     def write_gates(self, decision: Decision, shape: GateShape, due_since: float) -> None:
         cluster = decision.cluster
+        if cluster.uid in self._in_line and _is_urgent(decision):
+            self._busy[cluster.uid].cancel()  # its end asks for a new decision
         if cluster.uid in self._busy or cluster.deleting or not cluster.exists:
             return
         if self._dry_run:
@@ -80,6 +87,7 @@ class Writer:
             await asyncio.sleep(_LONGEST_PAUSE)
         finally:
             del self._busy[cluster.uid]
+            self._in_line.discard(cluster.uid)
             self._store.touch(cluster.uid)
 
     async def _recover(self, cluster: Cluster, error: ApiError) -> None:
@@ -109,10 +117,12 @@ class Writer:
     async def _patch(self, decision: Decision, patch: Patch, due_since: float) -> None:
         cluster = decision.cluster
         request = partial(self._client.patch, RAY_CLUSTER, cluster.namespace, cluster.name, patch)
-        if any(change.step in (Step.RAISED, Step.ADJUSTED) for change in decision.changes):
+        if _is_urgent(decision):
             stored = await asyncio.to_thread(request)
         else:
+            self._in_line.add(cluster.uid)
             async with self.routine:
+                self._in_line.remove(cluster.uid)
                 stored = await asyncio.to_thread(request)
         if stored["metadata"]["resourceVersion"] == cluster.resource_version:
             raise ApiError(500, "the server dropped scaleGate from the patch, so the CRD must have changed")

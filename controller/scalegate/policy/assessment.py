@@ -101,6 +101,7 @@ class Assessment:
     memory: Memory  # for the next assessment
     wake_at: Mapping[str, float]  # by the UID of a cluster or Workload: when a timer of its runs out
     ledger: Ledger  # the quota, once the waiting Workloads have had what fits
+    with_room: bool = True  # as its scope
 
     def shortages(self, allocation: Allocation, replicas: int) -> tuple[Shortage, ...]:
         """What a group lacks for so many replicas in all. The room is negative where quota is overdrawn."""
@@ -146,7 +147,7 @@ def assess(
     ours = {uid: member for uid, member in scope.members.items() if not member.cluster.ignored}
     everyone = [(member, each) for uid, member in ours.items() for each in allocations.get(uid, ())]
     spare = find_spare_room(ledger, everyone, memory.promises, now, faults, memory.refused)
-    own_room = find_own_room(ledger, everyone, waiting, faults)
+    own_room = find_own_room(ledger, everyone, waiting, faults) if scope.with_room else {}
 
     empty = Ledger(view, empty=True)
 
@@ -172,4 +173,6 @@ def assess(
             with faults.of(member.cluster):
                 clusters[uid] = assess_cluster(member)
     stopwatch.stop([*scope.members, *scope.pending])
-    return Assessment(now, clusters, waiting, faults.by_uid, memory, stopwatch.wake_at, ledger)
+    return Assessment(
+        now, clusters, waiting, faults.by_uid, memory, stopwatch.wake_at, ledger, scope.with_room
+    )

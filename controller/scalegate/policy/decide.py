@@ -63,6 +63,8 @@ def decide_on(
     memory, faults = assessment.memory.copy(), Faults(by_uid=dict(assessment.faults))
     view, stopwatch = assessment.ledger.view, Stopwatch(memory.decision_clocks, assessment.now)
     stopwatch.wake_at.update(assessment.wake_at)
+    room_watch = Stopwatch(memory.room_clocks, assessment.now)  # it runs on while room is put off
+    room_watch.wake_at = stopwatch.wake_at
 
     def decide_for(assessed: ClusterAssessment) -> Decision:
         cluster = assessed.cluster
@@ -73,13 +75,14 @@ def decide_on(
         queues = {each.queue for each in allocations if cluster.uses_room or each.group.name in merged}
         memory.listen(cluster.uid, queues)
         gates = {name: gate for name, gate in merged.items() if gate}
-        room = room_record(assessed, stopwatch, timers, trusted)
+        put_off = cluster.uses_room and not assessment.with_room
+        room = cluster.room if put_off else room_record(assessed, room_watch, timers, trusted)
         split = split_to_write(view, assessed, stopwatch, timers) if trusted else None
         if not explained:
             return Decision(cluster, gates, changes, allocations, [], split=split, room=room)
         recorded, last = parse_fallbacks(cluster.mark(names.FALLBACKS)), assessed.fallbacks
         marks = {} if last == recorded else {names.FALLBACKS: format_fallbacks(last)}
-        if room != cluster.room or (room is None and cluster.mark(names.ROOM) is not None):
+        if not put_off and (room != cluster.room or (room is None and cluster.mark(names.ROOM) is not None)):
             marks[names.ROOM] = format_room(room)
         return Decision(
             cluster,
@@ -100,6 +103,7 @@ def decide_on(
         with faults.of(assessed.cluster):
             decisions.append(decide_for(assessed))
     stopwatch.stop(assessment.clusters)
+    room_watch.stop(assessment.clusters if assessment.with_room else ())
     return Outcome(decisions, stopwatch.wake_at, faults.by_uid, memory)
 
 

@@ -83,6 +83,7 @@ class Memory:
     listeners: dict[str, set[str]] = field(default_factory=dict)  # by queue, the clusters gated on it
     _listening: dict[str, set[str]] = field(default_factory=dict)
     decision_clocks: Clocks = field(default_factory=dict)
+    room_clocks: Clocks = field(default_factory=dict)
     # By cluster and gated group, the replicas that it asked for before its autoscaler withdrew them.
     refused: dict[str, dict[str, int]] = field(default_factory=dict)
 
@@ -106,7 +107,8 @@ class Memory:
 
     def forget(self, uid: str) -> None:
         self.listen(uid, set())
-        for each in self.gate_clocks, self.idle_clocks, self.decision_clocks, self.backoffs, self.refused:
+        clocks = self.gate_clocks, self.idle_clocks, self.decision_clocks, self.room_clocks
+        for each in *clocks, self.backoffs, self.refused:
             each.pop(uid, None)
 
 

@@ -7,7 +7,7 @@ had by preempting, or that a waiting Workload needs is no room, and no two group
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from scalegate.model.clusters import Cluster
+from scalegate.model.clusters import Cluster, Group
 from scalegate.model.queues import ClusterQueue, Quota, Slot, Usage
 from scalegate.policy.allocation import Allocation
 from scalegate.policy.faults import Faults
@@ -45,7 +45,7 @@ def find_own_room(
     """By cluster UID and group name. Call it once `predict_admission` has charged the ledger."""
     found: dict[tuple[str, str], OwnRoom] = {}
     shares = []
-    for member, allocation in (each for each in allocations if each[0].cluster.uses_room):
+    for member, allocation in (each for each in allocations if _needs_room(each[0].cluster, each[1].group)):
         with faults.of(member.cluster):
             room, share = _starting_point(ledger, member, allocation)
             queue = ledger.view.queue_named.one(allocation.queue)
@@ -61,6 +61,14 @@ def find_own_room(
         key = share.cluster.uid, share.allocation.group.name
         found[key] = replace(found[key], replicas=share.replicas)
     return found
+
+
+def _needs_room(cluster: Cluster, group: Group) -> bool:
+    """No worker moves back to the lowest group, and its quota is often the one that changes most."""
+    if not cluster.uses_room:
+        return False
+    priorities = [each.priority for each in cluster.groups]
+    return cluster.borrows_last or not min(priorities) == group.priority < max(priorities)
 
 
 def _starting_point(ledger: Ledger, member: Member, allocation: Allocation) -> tuple[OwnRoom, _Share | None]:

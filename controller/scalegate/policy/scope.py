@@ -57,13 +57,23 @@ class Scope:
     members: dict[str, Member] = field(default_factory=dict)
     queues: set[str] = field(default_factory=set)
     pending: dict[str, Workload] = field(default_factory=dict)  # of any owner
+    with_room: bool = True  # whether `scalegate.dev/room` is decided too
+    room_put_off: set[str] = field(default_factory=set)  # if not, the clusters whose room may have changed
 
 
 def scope_around(
-    view: View, memory: Memory, clusters: Iterable[str] = (), queues: Iterable[str] = ()
+    view: View,
+    memory: Memory,
+    clusters: Iterable[str] = (),
+    queues: Iterable[str] = (),
+    *,
+    with_room: bool = True,
 ) -> Scope:
-    """Grows from cluster UIDs and queue names. A cluster that waits for nothing brings in nothing else."""
-    scope = Scope()
+    """Grows from cluster UIDs and queue names. A cluster that waits for nothing brings in nothing else.
+
+    Room concerns every cluster of a cohort that returns or borrows last, and gates only those that wait.
+    """
+    scope = Scope(with_room=with_room)
     clusters, queues = list(clusters), list(queues)
     while clusters or queues:
         if clusters:
@@ -85,9 +95,10 @@ def _add_cluster(view: View, scope: Scope, uid: str) -> list[str]:
     waiting = {each.uid: each for each in member.workloads() if each.pending}
     scope.pending |= waiting
     local_queues = {each.local_queue for each in waiting.values()}
-    local_queues |= {
-        member.local_queue(g) for g in cluster.groups if cluster.uses_room or g.name in cluster.gates
-    }
+    if cluster.uses_room and not scope.with_room:
+        scope.room_put_off.add(uid)
+    all_groups = cluster.uses_room and scope.with_room
+    local_queues |= {member.local_queue(g) for g in cluster.groups if all_groups or g.name in cluster.gates}
     return [queue.name for queue in map(view.queue_behind, local_queues) if queue]
 
 
@@ -99,7 +110,12 @@ def _add_cohort(view: View, memory: Memory, scope: Scope, name: str) -> list[str
     scope.queues.update(names)
     clusters: list[str] = []
     for name in names:
-        clusters += memory.listeners.get(name, ())
+        for uid in memory.listeners.get(name, ()):
+            listener = None if scope.with_room else view.clusters.get(uid)
+            if listener and listener.uses_room and not listener.gates:
+                scope.room_put_off.add(uid)
+            else:
+                clusters.append(uid)
         for local in view.feeding[name]:
             for workload in view.pending_in[local.namespace, local.name]:
                 scope.pending[workload.uid] = workload

@@ -1,8 +1,13 @@
 """The loop from a change in the store to a write, with the real policy and a server in memory."""
 
 import asyncio
+import math
+import time
 from types import SimpleNamespace
 
+from scalegate.contract import names
+from scalegate.contract.fields import annotations
+from scalegate.contract.room import parse_room
 from scalegate.kube.client import ApiError
 from scalegate.kube.crd import GateShape
 from scalegate.operator import reconciler as reconciler_module
@@ -23,7 +28,7 @@ class World:
         self.active, self.trusted, self._version = active, True, 1
         self.server, self.store, self.metrics = FakeServer(), Store(None), Metrics()
         events, installation = Events(self.server, dry_run=False), SimpleNamespace(shape=GateShape.OBJECTS)
-        settings = Settings(timers=Timers(settle=0.02, turn=0.05))
+        settings = Settings(timers=Timers(settle=0.02, turn=0.05, steady_room=0))
         self.reconciler = Reconciler(settings, self.server, self.store, installation, events, self.metrics)
         loop = self.reconciler.run_forever(lambda: self.active, lambda: self.trusted)
         self._tasks = [asyncio.create_task(job) for job in (loop, events.post_forever())]
@@ -85,6 +90,30 @@ async def test_no_gate_is_cleared_while_the_view_is_in_doubt():
     world.trusted = True
     world.store.touch_all()
     await until(lambda: not world.server.allowances())
+
+
+@on_a_loop
+async def test_a_gate_does_not_wait_while_room_is_put_off_and_the_room_then_follows_by_itself():
+    def room():
+        record = parse_room(annotations(world.server.clusters["mover"]).get(names.ROOM))
+        return record and record.replicas["a"]
+
+    world = World()
+    mover = cluster(group("a", 1) | {"maxReplicas": 99}, name="mover", annotations={names.RETURN_AFTER: "0"})
+    world.store.put("RayCluster", world.server.save(mover))
+    world.show([*queue(a=3), *slices({"a": 1}, owner=("RayCluster", "mover"))])
+    await until(lambda: room() == 3)
+    await world.come_to_rest()
+
+    world.reconciler._next_room = math.inf
+    world.refuse()
+    await until(lambda: world.server.allowances() == {"a": 2})
+    await world.come_to_rest()
+    assert (room(), world.server.patches.count("mover")) == (3, 1)
+
+    world.reconciler._next_room = time.monotonic() + 0.05
+    world.store.changed.set()
+    await until(lambda: room() == 1)
 
 
 @on_a_loop

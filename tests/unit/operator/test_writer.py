@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -128,6 +129,25 @@ async def test_a_wave_of_clearings_does_not_stand_before_a_new_gate():
     world.server.open.set()
     await world.finish()
     assert [name for name in world.server.clusters if world.server.allowances(name)] == ["ray"]
+
+
+@on_a_loop
+async def test_a_new_gate_does_not_wait_for_its_own_clusters_place_in_that_wave():
+    world = World()
+    world.server.open.clear()
+    for number in range(5):
+        world.add(f"old-{number}", gates={"a": GATE})
+        world.write(f"old-{number}", Step.CLEARED, None)
+    await until(lambda: len(world.server.patches) == 4)
+    for name in "old-0", "old-4":
+        world.write(name, Step.ADJUSTED, replace(GATE, allow=1))
+    await until(lambda: "old-4" in world.store.dirty_clusters)
+    assert "old-0" in world.writer._busy, "a request that has been sent is waited for"
+    world.write("old-4", Step.ADJUSTED, replace(GATE, allow=1))
+    await until(lambda: "old-4" in world.server.patches)
+    world.server.open.set()
+    await world.finish()
+    assert world.server.allowances("old-4") == {"a": 1}
 
 
 @on_a_loop

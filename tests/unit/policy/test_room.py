@@ -159,6 +159,20 @@ def test_room_counts_once_it_is_steady_and_goes_at_once():
     assert fleet.spare("ray") == 0
 
 
+def test_a_decision_for_gates_alone_leaves_the_record_and_its_clocks_as_they_are():
+    fleet = Fleet(queue(a=5, b=2), user())
+    fleet.now += 10
+    scope = scope_around(fleet.view, fleet.memory, queues=["main"], with_room=False)
+    assert (scope.members, scope.room_put_off) == ({}, {"ray"})
+    fleet._decide(scope_around(fleet.view, fleet.memory, ["ray"], with_room=False))
+    assert (fleet.writes.total(), fleet.tick(5), fleet.spare("ray")) == (0, None, 4)
+
+
+@pytest.mark.parametrize(("setting", "groups"), [(RETURNS, {"a"}), ({names.BORROWING: "last"}, {"a", "b"})])
+def test_the_lowest_group_has_room_only_for_borrowing_last(setting, groups):
+    assert offered(queue(a=5, b=9), user(annotations=setting))["ray"].replicas.keys() == groups
+
+
 def test_quota_that_comes_and_goes_is_never_offered_but_what_stays_is():
     fleet, most = Fleet(queue(a=9, b=2), user()), 0
     for second in range(120):
