@@ -25,6 +25,7 @@ PARTS = (
     "stockout",
     "returns",
     "webhook",
+    "burst",
     "herd",
     "fleet",
 )

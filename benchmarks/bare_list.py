@@ -1,4 +1,4 @@
-"""A bare client that lists and parses all that the controller watches, and prints the seconds that it took."""
+"""A bare client that lists and parses all that the controller watches, and prints the seconds."""
 
 import asyncio
 import gc

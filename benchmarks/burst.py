@@ -82,7 +82,10 @@ class _Burst:
             done = all(len(running_at[name]) == FITS for name in self._clusters)
             return done and max(at for each in running_at.values() for at in each.values())
 
-        return self._scene.wait_for(running_since, f"the workers of {group}", _TIMEOUT) - started
+        while not (ended := running_since()):
+            assert time.time() < started + _TIMEOUT, self._scene.describe()
+            time.sleep(0.1)
+        return ended - started
 
     def _pods_of(self, group):
         """By cluster and pod: its last version, and when it first ran."""

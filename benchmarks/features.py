@@ -20,7 +20,10 @@ VALUES = {"injection": {"enabled": True}, "namespaceDefaults": {"enabled": True}
 DEFAULTS = {names.RETURN_AFTER: "600", names.IDLE_SECONDS: "3600", names.IDLE_ACTION: "suspend"}
 # Brings a Node to about 9 KB as stored.
 _IMAGES = [
-    {"names": [f"registry.example.com/team/image-{n}@sha256:{n:064}", f"team/image-{n}:1"], "sizeBytes": 10**9}
+    {
+        "names": [f"registry.example.com/team/image-{n}@sha256:{n:064}", f"team/image-{n}:1"],
+        "sizeBytes": 10**9,
+    }
     for n in range(40)
 ]
 _ONLY_OURS = {"key": "example.com/fleet", "effect": "NoSchedule"}
@@ -61,7 +64,8 @@ def resource_quota(scene):
     """With its status, since the controller manager is stopped. The API server counts each new pod in it."""
     hard = {"pods": "100k"}
     scene.client.create(
-        kinds.RESOURCE_QUOTA, {"metadata": {"namespace": scene.namespace, "name": "all"}, "spec": {"hard": hard}}
+        kinds.RESOURCE_QUOTA,
+        {"metadata": {"namespace": scene.namespace, "name": "all"}, "spec": {"hard": hard}},
     )
     path = f"{kinds.RESOURCE_QUOTA.path(scene.namespace, 'all')}/status"
     status = {"status": {"hard": hard, "used": {"pods": "0"}}}
@@ -87,7 +91,9 @@ def with_every_feature(controller, scene):
     def inject(cluster):
         if not openers:
             hook = scene.client.get(kinds.WEBHOOK_CONFIGURATION, None, name)["webhooks"][0]
-            tls = ssl.create_default_context(cadata=base64.b64decode(hook["clientConfig"]["caBundle"]).decode())
+            tls = ssl.create_default_context(
+                cadata=base64.b64decode(hook["clientConfig"]["caBundle"]).decode()
+            )
             direct = urllib.request.ProxyHandler({})
             openers.append(urllib.request.build_opener(direct, urllib.request.HTTPSHandler(context=tls)))
         pod = head_pod(cluster["metadata"]["name"], cluster["metadata"]["uid"])

@@ -1,4 +1,4 @@
-"""The controller among 1,000 RayClusters on a real API server, and among a tenth of them."""
+"""The controller with every feature on, among 1,000 RayClusters on a real API server and among 100."""
 
 import contextlib
 import math
@@ -9,12 +9,15 @@ import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks import features
 from benchmarks.floor import PREFIX
 from benchmarks.moments import gated, refused
 from benchmarks.objects import CLUSTERS_A_QUEUE, PROBED, WORKERS, Fleet, cluster_name, gated_workers
 from benchmarks.report import p99
 from benchmarks.run import in_parallel
+from benchmarks.writes import room_renewals, unexplained_writes, wait_until_calm
 from scalegate.kube import kinds
+from scalegate.policy.memory import Timers
 from scalegate.sandbox.control_plane import converted_crds
 from scalegate.sandbox.history import History
 from scalegate.sandbox.waiting import wait_for
@@ -25,6 +28,7 @@ SERVING_SECONDS, QUIET_SECONDS = 40, 60
 # For each queue, a second. A probe is four events, so the whole fleet has 50 a second, the gates aside.
 PROBES, OTHER_EVENTS = 0.07, 0.22
 _KINDS = {kind.name: kind for kind in (kinds.RAY_CLUSTER, kinds.POD, kinds.WORKLOAD)}
+_ROOM_SETTLES = Timers().steady_room + 1
 
 
 def measure(run):
@@ -43,6 +47,7 @@ def measure(run):
         "cpu_growth_10x": whole["fleet_cpu_s"] / tenth["fleet_cpu_s"],
         "tenth_cpu_s": tenth["fleet_cpu_s"],
         "tenth_rss_mib": tenth["fleet_rss_mib"],
+        "tenth_sync_vs_list": tenth["sync_vs_list"],
         "tenth_sync_s": tenth["fleet_sync_s"],
     }
 
@@ -53,7 +58,7 @@ def _stand_in_for_the_operators(run):
         run.client.patch(
             kinds.CRD, None, name, _only_the_stored_version(run.client.get(kinds.CRD, None, name))
         )
-    for part in "kueue", "kuberay", "controller-manager":
+    for part in "kueue", "kuberay", "controller-manager", "scheduler":
         run.backend.stop(part)
 
 
@@ -71,6 +76,7 @@ class _Bench:
         self._fleet = fleet = Fleet(scene.namespace, queues_a_cohort)
         self._random = random.Random(1)
         self._clusters = []
+        self._heads = {}  # by their cluster's name
         self._probed = set()
         run.leave_alone(scene)
         made = [make(queue) for make in (fleet.cluster_queue, fleet.local_queue) for queue in range(queues)]
@@ -81,17 +87,25 @@ class _Bench:
         """Grows the fleet to so many queues, and has a new controller sync and serve it."""
         run, scene = self._run, self._scene
         self._grow(queues * CLUSTERS_A_QUEUE)
-        with run.controller(scene) as controller, run.floor(scene):
-            controller.start(wait=False)
+        gates = sum(1 for number in range(len(self._clusters)) if gated_workers(number))
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(features.resource_quota(scene))
+            listed = run.bare_list(scene)
+            controller = stack.enter_context(run.controller(scene))
+            self._inject = stack.enter_context(features.with_every_feature(controller, scene))
             wait_for(lambda: fetch(controller.running.health_address, "/healthz"), "the controller to start")
             started, cpu_at_start = time.monotonic(), controller.metric("process_cpu_seconds_total")
             wait_for(controller.is_ready, "the controller to sync", 600)
-            figures = {"fleet_sync_s": time.monotonic() - started}
+            synced = time.monotonic() - started
+            figures = {"sync_vs_list": synced / listed, "fleet_sync_s": synced, "fleet_list_s": listed}
             figures["fleet_sync_cpu_s"] = controller.metric("process_cpu_seconds_total") - cpu_at_start
-            refusals = sum(1 for number in range(len(self._clusters)) if gated_workers(number))
-            self._wait_until_calm(controller, refusals)
+            clusters = stack.enter_context(History(self._client, kinds.RAY_CLUSTER, scene.namespace))
+            stack.enter_context(run.floor(scene))
+            self._inject(self._clusters[2])
+            time.sleep(_ROOM_SETTLES)
+            wait_until_calm(controller, clusters, gates, 2)
 
-            ours, floor, rate = self._events(queues)
+            ours, floor, rate = self._events(queues, clusters)
             figures |= {
                 "fleet_cpu_s": controller.metric("process_cpu_seconds_total") - cpu_at_start,
                 "fleet_events_a_second": rate,
@@ -103,21 +117,29 @@ class _Bench:
                 "fleet_floor_median_ms": 1000 * median(floor),
             }
             if quiet_seconds:
-                self._wait_until_calm(controller, refusals)
-                before = _unexplained_writes(controller)
+                wait_until_calm(controller, clusters, gates, _ROOM_SETTLES)
+                before, renewed = unexplained_writes(controller, clusters), room_renewals(clusters)
                 time.sleep(quiet_seconds)
-                figures["steady_writes"] = _unexplained_writes(controller) - before
+                figures["steady_writes"] = unexplained_writes(controller, clusters) - before
+                figures["steady_room_renewals"] = room_renewals(clusters) - renewed
             status = Path(f"/proc/{controller.process.pid}/status").read_text()
             return figures | {"fleet_rss_mib": int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024}
 
     def _grow(self, clusters):
         started, numbers = time.monotonic(), range(len(self._clusters), clusters)
-        self._clusters += self._fleet.populate(numbers, self._create, in_parallel)
+        made = self._fleet.populate(numbers, self._create, in_parallel)
+        in_parallel(
+            lambda cluster: self._scene.apply(features.large_node(self._fleet.node_of(cluster))), made
+        )
+        in_parallel(lambda cluster: [self._tell_of_node(cluster, which) for which in (0, 1)], made)
+        self._clusters += made
         print(f"fleet: {clusters} clusters after {time.monotonic() - started:.0f} s", file=sys.stderr)
 
     def _create(self, obj, status):
         kind = _KINDS[obj["kind"]]
         created = self._client.create(kind, obj)
+        if created["metadata"].get("labels", {}).get("ray.io/node-type") == "head":
+            self._heads[created["metadata"]["labels"]["ray.io/cluster"]] = created
         if status:
             self._set_status(kind, obj["metadata"]["name"], status)
         return created
@@ -126,19 +148,11 @@ class _Bench:
         path = f"{kind.path(self._scene.namespace, name)}/status"
         self._client.request("PATCH", path, status, content_type="application/merge-patch+json")
 
-    @staticmethod
-    def _wait_until_calm(controller, gates):
-        def calm():
-            before = _unexplained_writes(controller)
-            time.sleep(1)
-            return (
-                controller.metric("scalegate_gated_groups") >= gates
-                and _unexplained_writes(controller) == before
-            )
+    def _tell_of_node(self, cluster, which):
+        events = features.node_events(self._fleet.node_of(cluster), self._heads[cluster["metadata"]["name"]])
+        self._client.create(kinds.CORE_EVENT, events[which])
 
-        wait_for(calm, "the gates and their Events", 120)
-
-    def _events(self, queues):
+    def _events(self, queues, clusters):
         """Returns the times to a gate, the controller's and the floor's, and the rate that was reached."""
         seconds = self._run.scaled(SERVING_SECONDS, 15)
         count = max(1, round(PROBES * queues * seconds / 2))
@@ -146,7 +160,6 @@ class _Bench:
         floors = self._random.sample([number for number in free if PREFIX in cluster_name(number)], count)
         ours = self._random.sample([number for number in free if number % 4 > 1], count)
         self._probed.update(ours + floors)
-        in_parallel(self._label, ours + floors)
 
         jobs = [(self._probe, number) for number in ours + floors]
         others = round(OTHER_EVENTS * queues * seconds)
@@ -158,10 +171,7 @@ class _Bench:
             time.sleep(max(0, started + moments[index] - time.monotonic()))
             jobs[index][0](jobs[index][1])
 
-        with (
-            History(self._client, kinds.WORKLOAD, self._scene.namespace, PROBED) as workloads,
-            History(self._client, kinds.RAY_CLUSTER, self._scene.namespace, PROBED) as clusters,
-        ):
+        with History(self._client, kinds.WORKLOAD, self._scene.namespace, PROBED) as workloads:
             started = time.monotonic()
             in_parallel(at_its_moment, range(len(jobs)), threads=16)
             rate = (4 * 2 * count + others) / max(seconds, time.monotonic() - started)
@@ -173,10 +183,6 @@ class _Bench:
 
             return list(map(time_to_gate, ours)), list(map(time_to_gate, floors)), rate
 
-    def _label(self, number):
-        labels = {"metadata": {"labels": {PROBED: "true"}}}
-        self._client.patch(kinds.RAY_CLUSTER, self._scene.namespace, cluster_name(number), labels)
-
     def _probe(self, number):
         """A cluster asks for one more worker, and is refused."""
         fleet, cluster = self._fleet, self._clusters[number]
@@ -186,31 +192,23 @@ class _Bench:
         self._create(fleet.workload(pod, **{PROBED: "true"}), fleet.refusal())
 
     def _other_event(self, serial):
-        """In equal parts: a pod's status, a cluster's, a queue's usage, and a refusal in new words."""
-        fleet, number = self._fleet, serial // 4 % len(self._clusters)
-        if serial % 4 == 0:
-            self._set_status(kinds.POD, f"{cluster_name(number)}-1", {"status": {"message": str(serial)}})
-        elif serial % 4 == 1:
-            self._set_status(kinds.RAY_CLUSTER, cluster_name(number), {"status": {"reason": str(serial)}})
-        elif serial % 4 == 2:
-            queue = fleet.unique(f"q{number // CLUSTERS_A_QUEUE}")
-            self._set_status(kinds.CLUSTER_QUEUE, queue, fleet.queue_status(serial % 97))
-        else:
-            name = f"pod-{cluster_name(number - number % 4)}-{WORKERS}"
-            self._set_status(kinds.WORKLOAD, name, fleet.refusal(serial))
-
-
-def _unexplained_writes(controller):
-    """All but renewals, and lifts with their Events. A write that is under way is not yet told apart."""
-
-    def count():
-        renewed, lifted = (
-            controller.metric("scalegate_gate_changes_total", change=each) for each in ("renewed", "lifted")
-        )
-        return controller.metric("scalegate_api_writes_total") - renewed - 2 * lifted
-
-    counts = [count()]
-    while len(counts) < 3 or len(set(counts[-3:])) > 1:
-        time.sleep(0.1)
-        counts.append(count())
-    return counts[-1]
+        """Seven kinds, in equal parts."""
+        fleet, number = self._fleet, serial // 7 % len(self._clusters)
+        cluster, name = self._clusters[number], cluster_name(number)
+        match serial % 7:
+            case 0:
+                self._set_status(kinds.POD, f"{name}-1", {"status": {"message": str(serial)}})
+            case 1:
+                self._set_status(kinds.RAY_CLUSTER, name, {"status": {"reason": str(serial)}})
+            case 2:
+                queue = fleet.unique(f"q{number // CLUSTERS_A_QUEUE}")
+                self._set_status(kinds.CLUSTER_QUEUE, queue, fleet.queue_status(serial % 97))
+            case 3:  # a refusal in new words
+                refused_pod = f"pod-{cluster_name(number - number % 4)}-{WORKERS}"
+                self._set_status(kinds.WORKLOAD, refused_pod, fleet.refusal(serial))
+            case 4:
+                self._set_status(kinds.NODE, fleet.node_of(cluster), features.heartbeat())
+            case 5:
+                self._tell_of_node(cluster, serial % 2)
+            case _:
+                self._inject(self._clusters[number - number % 4])  # never one that is left to the floor

@@ -31,9 +31,9 @@ async def _gate(session, namespace, cluster, uid):
         await answer.read()
 
 
-async def main(kubeconfig, namespace):
-    login, done = log_in(Path(kubeconfig)), set()
-    session = aiohttp.ClientSession(
+def session_for(kubeconfig):
+    login = log_in(Path(kubeconfig))
+    return aiohttp.ClientSession(
         login.configuration.host,
         connector=aiohttp.TCPConnector(
             ssl=ssl.create_default_context(cafile=login.configuration.ssl_ca_cert)
@@ -42,6 +42,10 @@ async def main(kubeconfig, namespace):
         timeout=aiohttp.ClientTimeout(),
         raise_for_status=True,
     )
+
+
+async def main(kubeconfig, namespace):
+    session, done = session_for(kubeconfig), set()
     async with session, asyncio.TaskGroup() as patches:
         listed = await (await session.get(WORKLOAD.path(namespace), params={"limit": 1})).json()
         query = {"watch": "true", "resourceVersion": listed["metadata"]["resourceVersion"]}

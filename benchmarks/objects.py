@@ -57,6 +57,10 @@ class Fleet:
     def flavors(self):
         return [builders.flavor(self.unique(pool), pool) for pool in POOLS]
 
+    def node_of(self, cluster):
+        """Each cluster has one Node."""
+        return self.unique(cluster["metadata"]["name"])
+
     def cluster_queue(self, queue):
         numbers = range(queue * CLUSTERS_A_QUEUE, (queue + 1) * CLUSTERS_A_QUEUE)
         quotas = [100, sum(WORKERS - gated_workers(number) for number in numbers), 100]
@@ -102,10 +106,11 @@ class Fleet:
             "ray.io/group": group.get("groupName", "headgroup"),
             "ray.io/node-type": "worker" if index else "head",
         }
-        gates = {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]} if gated else {}
+        gates = {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}
+        place = gates if gated else {"nodeName": self.node_of(cluster)}
         metadata = {"namespace": self.namespace, "labels": labels, "ownerReferences": _owned_by(cluster)}
         unplaced = {"schedulerName": "none"}  # or the scheduler's work would be in the figures
-        return manifest(kinds.POD, f"{name}-{index}", template["spec"] | gates | unplaced, **metadata)
+        return manifest(kinds.POD, f"{name}-{index}", template["spec"] | place | unplaced, **metadata)
 
     def workload(self, pod, **labels):
         meta = pod["metadata"]

@@ -2,15 +2,17 @@
 
 import math
 
-AT_LEAST = {"speedup_vs_tuned_ray": 30, "simulated_per_real": 40_000}
+AT_LEAST = {"speedup_vs_tuned_ray": 50, "simulated_per_real": 40_000}
 AT_MOST = {
-    "gate_vs_floor": 2,
+    "gate_vs_floor": 1.5,
     "fleet_gate_vs_floor": 2,
-    "clear_vs_kueue": 3,
+    "clear_vs_kueue": 2,
+    "sync_vs_list": 2,
+    "burst_vs_kueue": 3,
     "stockout_vs_wait": 1.1,
     "webhook_vs_empty": 2,
     "return_vs_start": 2,
-    "fleet_rss_mib": 400,
+    "fleet_rss_mib": 160,
     "steady_writes": 0,
     "cpu_growth_10x": 12,
     "decision_growth_10x": 12,

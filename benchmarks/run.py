@@ -50,6 +50,11 @@ class Run:
         """Not yet started. It has the chart's arguments and rights, and the default timers."""
         return contextlib.closing(Controller(scene, Path(tempfile.mkdtemp(dir=self._directory))))
 
+    def bare_list(self, scene):
+        """The seconds in which a bare client lists what the controller syncs."""
+        argv = [sys.executable, "-m", "benchmarks.bare_list", self.backend.kubeconfig, scene.namespace]
+        return float(subprocess.check_output(argv))
+
     @contextlib.contextmanager
     def floor(self, scene):
         argv = [sys.executable, "-m", "benchmarks.floor", self.backend.kubeconfig, scene.namespace]

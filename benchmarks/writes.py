@@ -20,7 +20,9 @@ def unexplained_writes(controller, clusters):
         renewed, lifted = (
             controller.metric("scalegate_gate_changes_total", change=each) for each in ("renewed", "lifted")
         )
-        return controller.metric("scalegate_api_writes_total") - renewed - 2 * lifted - room_renewals(clusters)
+        return (
+            controller.metric("scalegate_api_writes_total") - renewed - 2 * lifted - room_renewals(clusters)
+        )
 
     counts = [count()]
     while len(counts) < 3 or len(set(counts[-3:])) > 1:

@@ -40,6 +40,10 @@ class Controller:
     def process(self):
         return self.running.process
 
+    @property
+    def installed(self):
+        return self._installed
+
     def start(self, *args, wait=True):
         """Of two flags the later wins, so `args` may shorten a timer."""
         assert self.running is None or self.process.poll() is not None, "it runs already; use restart"
