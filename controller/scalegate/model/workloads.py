@@ -3,13 +3,17 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, TypeVar
 
 from scalegate.contract.fields import Json
 from scalegate.model.parsing import KUEUE, Condition, Count, Int32, Key, Meta, Name, Units, at, parse, uid_of
 from scalegate.model.pods import PodShape, SharedShape
 from scalegate.model.quantity import Resources, summed
 from scalegate.model.queues import Usage
+
+T = TypeVar("T")
+_Pairs = tuple[tuple[str, T], ...]
 
 _LOSES_ITS_PLACE = ("PodsReadyTimeout", "AdmissionCheck")  # reasons for an eviction
 _PREEMPTOR = re.compile(r"\(UID: ([^,)]+)")
@@ -198,12 +202,18 @@ def _unfinished(wire: _Workload) -> tuple[PodSet, ...]:
     )
 
 
-def _holdings(wire: _Workload, unfinished: tuple[PodSet, ...]) -> dict[str, Holding]:
+def _holdings(wire: _Workload, unfinished: tuple[PodSet, ...]) -> Mapping[str, Holding]:
     specified, left = ({each.name: each.count for each in sets} for sets in (wire.pod_sets, unfinished))
-    holdings = {}
+    holdings = []
     for entry in wire.assignments:
         admitted = specified.get(entry.name, 0) if entry.count is None else entry.count
-        cost = {resource: total // admitted for resource, total in entry.resources.items() if admitted}
+        cost = tuple((resource, total // admitted) for resource, total in entry.resources.items() if admitted)
         # A shrink edits the spec and leaves the admission's numbers as they were.
-        holdings[entry.name] = Holding(min(admitted, left.get(entry.name, 0)), entry.flavors, cost)
-    return holdings
+        holdings.append((entry.name, min(admitted, left.get(entry.name, 0)), (*entry.flavors.items(),), cost))
+    return _shared_holdings(*holdings)
+
+
+@lru_cache(maxsize=1024)
+def _shared_holdings(*holdings: tuple[str, int, _Pairs[str], _Pairs[int]]) -> Mapping[str, Holding]:
+    """In pod mode, thousands of Workloads hold the same."""
+    return {name: Holding(count, dict(flavors), dict(cost)) for name, count, flavors, cost in holdings}

@@ -145,7 +145,7 @@ def command(
         str, _time("verdict-grace", "How long to wait for Kueue to answer a Workload.")
     ] = "2s",
     audit_interval: Annotated[
-        str, _time("audit-interval", "How often to check for missed deletions.", 1)
+        str, _time("audit-interval", "How often to check that no change was missed.", 1)
     ] = "5m",
     qps: Annotated[float, _flag("kube-api-qps", "The most writes to clusters a second.", min=1)] = 100,
     log_level: Annotated[LogLevel, _flag("log-level", "The lowest level that is logged.")] = LogLevel.INFO,
