@@ -19,7 +19,7 @@ from scalegate.policy.gates import Change, ClusterGates, Step
 from scalegate.policy.memory import Memory, Stopwatch, Timers
 from scalegate.policy.notices import Notice
 from scalegate.policy.rearranging import is_left_suspended, split_to_write
-from scalegate.policy.room_record import room_record
+from scalegate.policy.room_record import kept_record, room_record
 from scalegate.policy.scope import Member, Scope
 from scalegate.policy.splits import Split
 
@@ -63,8 +63,6 @@ def decide_on(
     memory, faults = assessment.memory.copy(), Faults(by_uid=dict(assessment.faults))
     view, stopwatch = assessment.ledger.view, Stopwatch(memory.decision_clocks, assessment.now)
     stopwatch.wake_at.update(assessment.wake_at)
-    room_watch = Stopwatch(memory.room_clocks, assessment.now)  # it runs on while room is put off
-    room_watch.wake_at = stopwatch.wake_at
 
     def decide_for(assessed: ClusterAssessment) -> Decision:
         cluster = assessed.cluster
@@ -76,7 +74,9 @@ def decide_on(
         memory.listen(cluster.uid, queues)
         gates = {name: gate for name, gate in merged.items() if gate}
         put_off = cluster.uses_room and not assessment.with_room
-        room = cluster.room if put_off else room_record(assessed, room_watch, timers, trusted)
+        room = (
+            kept_record(cluster, stopwatch) if put_off else room_record(assessed, stopwatch, timers, trusted)
+        )
         split = split_to_write(view, assessed, stopwatch, timers) if trusted else None
         if not explained:
             return Decision(cluster, gates, changes, allocations, [], split=split, room=room)
@@ -103,7 +103,6 @@ def decide_on(
         with faults.of(assessed.cluster):
             decisions.append(decide_for(assessed))
     stopwatch.stop(assessment.clusters)
-    room_watch.stop(assessment.clusters if assessment.with_room else ())
     return Outcome(decisions, stopwatch.wake_at, faults.by_uid, memory)
 
 

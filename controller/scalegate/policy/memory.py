@@ -83,7 +83,6 @@ class Memory:
     listeners: dict[str, set[str]] = field(default_factory=dict)  # by queue, the clusters gated on it
     _listening: dict[str, set[str]] = field(default_factory=dict)
     decision_clocks: Clocks = field(default_factory=dict)
-    room_clocks: Clocks = field(default_factory=dict)
     # By cluster and gated group, the replicas that it asked for before its autoscaler withdrew them.
     refused: dict[str, dict[str, int]] = field(default_factory=dict)
 
@@ -107,8 +106,7 @@ class Memory:
 
     def forget(self, uid: str) -> None:
         self.listen(uid, set())
-        clocks = self.gate_clocks, self.idle_clocks, self.decision_clocks, self.room_clocks
-        for each in *clocks, self.backoffs, self.refused:
+        for each in self.gate_clocks, self.idle_clocks, self.decision_clocks, self.backoffs, self.refused:
             each.pop(uid, None)
 
 
@@ -133,6 +131,12 @@ class Stopwatch:
         if self.now < moment:
             self.wake_at[uid] = min(moment, self.wake_at.get(uid, math.inf))
         return self.now >= moment
+
+    def keep(self, uid: str, topic: str) -> None:
+        """Lets the conditions that begin with `topic` run on, though this decision does not look at them."""
+        for condition in self._clocks.get(uid, ()):
+            if isinstance(condition, tuple) and condition[0] == topic:
+                self.since(uid, condition)
 
     def stop(self, uids: Iterable[str]) -> None:
         """Ends the decision that looked at these objects."""

@@ -2,13 +2,22 @@
 
 import math
 
+from scalegate.contract import names
 from scalegate.contract.room import Room
+from scalegate.model.clusters import Cluster
 from scalegate.policy.assessment import ClusterAssessment
 from scalegate.policy.memory import Stopwatch, Timers
 
 # A queue's status may count both a slice and the one that replaces it, and is then a second late. Taking back
 # room that is in use undoes a move, so that waits this long.
 _STATUS_LAG = 3.0
+_TOPIC = names.ROOM
+
+
+def kept_record(cluster: Cluster, stopwatch: Stopwatch) -> Room | None:
+    """For a decision that puts the room off."""
+    stopwatch.keep(cluster.uid, _TOPIC)
+    return cluster.room
 
 
 def room_record(
@@ -30,13 +39,17 @@ def room_record(
         if room.replicas < before:
             replicas[name] = _lowered(room.replicas, group.allocation.fitting)
             in_use = min(before, group.allocation.wanted)
-            if room.replicas < in_use and not stopwatch.lasted(cluster.uid, (name, "over"), _STATUS_LAG):
+            if room.replicas < in_use and not stopwatch.lasted(
+                cluster.uid, (_TOPIC, name, "over"), _STATUS_LAG
+            ):
                 replicas[name] = in_use
         else:
             steps = _steps(before, room.replicas) if trusted else []
             # Asked of each step, so that room which varies above some level is offered up to that level.
             lasted = [
-                n for n in steps if stopwatch.lasted(cluster.uid, (name, before, n), timers.steady_room)
+                n
+                for n in steps
+                if stopwatch.lasted(cluster.uid, (_TOPIC, name, before, n), timers.steady_room)
             ]
             replicas[name] = max(lasted, default=before)
         may_borrow |= {name} if room.may_borrow else set()
