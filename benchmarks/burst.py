@@ -13,7 +13,7 @@ from tests.support.scene import Group
 
 CLUSTERS = 60
 FITS, TOO_MANY = 2, 4
-GROUPS = ("direct", "refused")  # one for each side, each with quota of its own
+GROUPS = ("spot", "reserved")  # one for each side, each with quota of its own
 _TIMEOUT = 300
 
 
@@ -48,7 +48,7 @@ def _set_up(scene, clusters):
 
     queue(clusters[0])  # it makes the flavors
     in_parallel(queue, clusters[1:])
-    groups = [Group(name, pool=name) for name in GROUPS]
+    groups = [Group(name) for name in GROUPS]
     in_parallel(lambda name: scene.apply(scene.ray_cluster(*groups, name=name, queue=name)), clusters)
     scene.wait_for(lambda: time.sleep(1) or ready(), "the heads", _TIMEOUT)
 
@@ -59,6 +59,7 @@ class _Burst:
     def __init__(self, client, scene, clusters, pods, rays):
         self._client, self._scene, self._clusters = client, scene, clusters
         self._pods, self._rays = pods, rays
+        self._doomed = set()
 
     def ask(self, index, replicas):
         """Returns the seconds until the group at `index` runs what fits in every cluster."""
@@ -66,14 +67,15 @@ class _Burst:
         in_parallel(lambda name: self._scale(name, index, replicas), self._clusters)
 
         def withdraw(name, allow, pods):
-            surplus = [each.name for each in pods if each.obj["spec"].get("schedulingGates")]
-            self._scale(name, index, allow, surplus[: replicas - allow])
+            surplus = list(pods)[allow:]
+            self._doomed.update(surplus)
+            self._scale(name, index, allow, surplus)
             withdrawn.add(name)
 
         def running_since():
             pods, running_at = self._pods_of(group)
             due = [
-                (name, allow, pods[name].values())
+                (name, allow, pods[name])
                 for name, allow in self._allowances(group).items()
                 if name not in withdrawn and len(pods[name]) == replicas  # Ray ends none that has no pod
             ]
@@ -88,13 +90,13 @@ class _Burst:
         return ended - started
 
     def _pods_of(self, group):
-        """By cluster and pod: its last version, and when it first ran."""
-        pods, running_at = defaultdict(dict), defaultdict(dict)
+        """By cluster: the names of its pods, and when each one that was not withdrawn first ran."""
+        pods, running_at = defaultdict(set), defaultdict(dict)
         for version in self._pods.versions():
             labels = version.obj["metadata"]["labels"]
             if labels["ray.io/group"] == group:
-                pods[labels["ray.io/cluster"]][version.name] = version
-                if version.obj["status"]["phase"] == "Running":
+                pods[labels["ray.io/cluster"]].add(version.name)
+                if version.obj["status"]["phase"] == "Running" and version.name not in self._doomed:
                     running_at[labels["ray.io/cluster"]].setdefault(version.name, version.at)
         return pods, running_at
 

@@ -45,7 +45,7 @@ def node_events(node_name, pod):
     about_node = {"kind": "Node", "name": node_name}
     return [
         {
-            "metadata": {"generateName": f"{about['name']}.", "namespace": about.get("namespace", "default")},
+            "metadata": {"generateName": f"{about['name']}-", "namespace": about.get("namespace", "default")},
             "involvedObject": about,
             "source": {"component": source},
             "reason": reason,

@@ -11,7 +11,7 @@ from scalegate.sandbox.waiting import wait_for
 
 
 def unexplained_writes(controller, clusters):
-    """All but renewals, and lifts with their Events. A write that is under way is not yet told apart.
+    """All but renewals, and lifts with their Events. It waits for a moment with no write under way.
 
     `clusters` is a History of the RayClusters.
     """
@@ -20,15 +20,14 @@ def unexplained_writes(controller, clusters):
         renewed, lifted = (
             controller.metric("scalegate_gate_changes_total", change=each) for each in ("renewed", "lifted")
         )
-        return (
-            controller.metric("scalegate_api_writes_total") - renewed - 2 * lifted - room_renewals(clusters)
-        )
+        return controller.metric("scalegate_api_writes_total"), renewed + 2 * lifted + room_renewals(clusters)
 
     counts = [count()]
     while len(counts) < 3 or len(set(counts[-3:])) > 1:
         time.sleep(0.2)
         counts.append(count())
-    return counts[-1]
+    written, explained = counts[-1]
+    return written - explained
 
 
 def room_renewals(clusters):
