@@ -49,7 +49,9 @@ class Autoscaler:
         after = written.return_after
         self.returning = Returning(cluster, after) if extended and after is not None else None
         self.idling = (
-            Idling(cluster, written.idle, self.publisher, timers) if extended and written.idle else None
+            Idling(cluster, written.idle, self.publisher, timers, shortcuts)
+            if extended and written.idle
+            else None
         )
         self.may_idle = True
         self._borrows_last = extended and written.borrows_last

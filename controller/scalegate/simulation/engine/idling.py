@@ -18,12 +18,14 @@ _NOTHING = records.Tables()
 
 class Idling:
     def __init__(
-        self, cluster: RayCluster, setting: IdleSetting, publisher: Publisher, timers: Timers
+        self, cluster: RayCluster, setting: IdleSetting, publisher: Publisher, timers: Timers, shortcuts: bool
     ) -> None:
         self._cluster = cluster
         self._setting = setting
         self._publisher = publisher
         self._timers = timers
+        # Before expiry the controller only warns. That has an effect only under a Namespace's defaults.
+        self._decides_early = not shortcuts or bool(cluster.blueprint.cluster.settings.defaults)
         self._timer = Timer()
         self._memory = Memory()
         self.due_at = math.inf  # when a loop would find something new, with nothing else changing
@@ -57,6 +59,9 @@ class Idling:
         if status.expires_at is None:
             self._memory.idle_clocks.clear()
             self.due_at = math.inf
+            return
+        if status.expired_at is None and not self._decides_early:
+            self.due_at = status.expires_at
             return
         decision = decide_idle(platform.view, self._publisher.record(), self._memory, now, self._timers)
         if decision.ending:
