@@ -74,6 +74,9 @@ class Domain:
                 clocks.pop(workload.uid, None)
                 continue
             scope.pending[workload.uid] = workload
+        for promise in self.memory.promises:  # whether it still holds is read from the View
+            if promised := self.clusters.get(promise.cluster_uid):
+                promised.publisher.record()
         scope.members = {uid: member_of(live[uid], seeks_room(live[uid])) for uid in sorted(live)}
         return scope if live or scope.pending else None
 
