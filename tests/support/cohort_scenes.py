@@ -3,23 +3,31 @@
 A scene is a scenario with its manifests. It shares only flavors and priority classes with the others, so
 that one experiment can play many side by side.
 
-Two things are left out, since a real cluster decides them by a race. A step makes one change, never two at
-once. And a cluster with two groups sheds all of its work or none: Ray puts actors on whichever workers come
-up first, so chance would decide which group empties.
+Three things are left out, since a real cluster decides them by a race. A step makes one change, never two at
+once. No gate is retried, since the machine's speed would decide in which step that falls. And a cluster with
+two groups sheds all of its work or none: Ray puts actors on whichever workers come up first.
 """
 
+import copy
 import random
+import time
 from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest import mock
 
+from scalegate.experiment import standin
+from scalegate.experiment.inputs import gather
+from scalegate.experiment.runner import play
 from scalegate.experiment.scenario import API_VERSION, parse_scenario
+from scalegate.experiment.timeline import complete
 from scalegate.kube import kinds
 from scalegate.manifests.reading import Manifest, Source
 from scalegate.sandbox import builders
 from scalegate.sandbox.builders import HEAD_POOL, POOL, Group
+from scalegate.sandbox.cluster import Sandbox
 
-STEPS = 5
+STEPS = 4
 PRIORITIES = {"low": 0, "middle": 5, "high": 10}
-TIMERS = {"autoscalerInterval": "3s", "idleTimeout": "2s"}
 _POOLS = (HEAD_POOL, "reserved", "spot")
 _NAMESPACED = ("LocalQueue", "RayCluster")
 _EITHER_POOL = {"matchExpressions": [{"key": POOL, "operator": "In", "values": ["reserved", "spot"]}]}
@@ -174,7 +182,7 @@ class OverAdmission:
         self.steps = [{"neighbour": neighbour}, {"demand": growth}, {"neighbour": neighbour | {"pods": 0}}]
 
 
-def side_by_side(scenes, steps=STEPS):
+def side_by_side(scenes, steps=STEPS, interval="3s"):
     """The scenario and the manifests that play these scenes at once."""
     together = [{} for _ in range(min(steps, max(len(scene.steps) for scene in scenes)))]
     for scene in scenes:
@@ -193,7 +201,47 @@ def side_by_side(scenes, steps=STEPS):
         objects += [
             builders.merged(obj, place) if obj["kind"] in _NAMESPACED else obj for obj in scene.objects
         ]
+    timers = {"autoscalerInterval": interval, "idleTimeout": "2s", "retryAfter": "1h"}
     scenario = parse_scenario(
-        {"apiVersion": API_VERSION, "kind": "Scenario", "timers": TIMERS, "steps": together}
+        {"apiVersion": API_VERSION, "kind": "Scenario", "timers": timers, "steps": together}
     )
     return scenario, [Manifest(obj, Source("generated")) for obj in objects]
+
+
+class _SparingApi(standin._ClientApi):
+    """Twenty autoscalers swamp a small API server. These read less, and see changes up to a second late."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self._read = {}
+
+    def get(self, path):
+        # It lists only its own pods. A list that may be of any age must not stand in for a fresh one.
+        key = path.partition("?")[0], path.endswith("resourceVersion=0")
+        read = self._read  # a patch from another thread starts a new one
+        if key not in read or time.monotonic() > read[key][1] + 1:
+            read[key] = super().get(path), time.monotonic()
+        return copy.deepcopy(read[key][0])
+
+    def patch(self, path, *args, **options):
+        try:
+            return super().patch(path, *args, **options)
+        finally:
+            self._read = {}
+
+
+def play_for_real(sandbox, scenes, **options):
+    """As one experiment. Give it a process of its own, since an experiment takes over the loggers."""
+    scenario, manifests = side_by_side(scenes, **options)
+    experiment = complete(scenario, gather(manifests, any_size=True))
+    with (
+        # Ray spends nine tenths of a loop on checking its own schema, and here twenty loops share a process.
+        mock.patch("jsonschema.validate"),
+        mock.patch.object(standin, "_ClientApi", _SparingApi),
+        # Among so many, some Workload always waits behind another with no verdict. This still outlasts the
+        # 15 s after which the controller gates a refusal that it cannot explain.
+        mock.patch("scalegate.experiment.observing.OWED", 18.0),
+        mock.patch("scalegate.experiment.variant_run.OWED", 18.0),
+    ):
+        silent = SimpleNamespace(say=lambda _: None, waiting=lambda _: None)
+        return play(experiment, Sandbox(sandbox).kubeconfig, None, silent)

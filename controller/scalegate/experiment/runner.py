@@ -61,6 +61,8 @@ def play(
                 flags += [f"--unschedulable-after={seconds:f}s"]
             if seconds := experiment.scenario.timers.steady_room:
                 flags += [f"--steady-room={seconds:f}s"]
+            if seconds := experiment.scenario.timers.retry_after:
+                flags += [f"--retry-after={seconds:f}s"]
             flags += [f"--context={context}"] if context else []
             flags += [f"--as={as_user}"] if as_user else []
             flags += [f"--as-group={group}" for group in as_groups or ()]

@@ -175,6 +175,7 @@ class Timers(_Part):
     idle_grace: Seconds = 30
     unschedulable_after: Annotated[float, _seconds(1)] | None = None
     steady_room: Annotated[float, _seconds(1)] | None = None
+    retry_after: Annotated[float, _seconds(1)] | None = None
 
 
 class Scenario(_Part):

@@ -17,6 +17,7 @@ class Timers:
     idle_grace: float = 30.0
     unschedulable_after: float | None = None
     steady_room: float | None = None
+    retry_after: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -91,3 +91,10 @@ def test_a_neighbour_is_admitted_though_its_queue_selects_another_namespace(tmp_
     staged = read_simulation(written(tmp_path, steps=[{"neighbour": {"pods": 3, **NEIGHBOUR}}]))
     history = play(staged.snapshot, staged.load, staged.variants[0])
     assert history.usage["speech", "reserved", "nvidia.com/gpu"][-1][1] == 3
+
+
+@pytest.mark.parametrize(("timers", "retried"), [({}, True), ({"retryAfter": "1h"}, False)])
+def test_a_gate_is_retried_at_the_scenarios_time(tmp_path, timers, retried):
+    path = written(tmp_path, timers=timers, steps=[{"demand": VISION, "hold": "10m"}])
+    gate_has_gone = played(read_simulation(path))[-1]["detect"].groups["reserved"].allow is None
+    assert gate_has_gone == retried

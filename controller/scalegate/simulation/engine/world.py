@@ -47,7 +47,7 @@ class World:
         self.blueprints = blueprints_in(manifests, view, variant)
         self._named = {(each.kind == "RayJob", each.key): each for each in reversed(self.blueprints)}
         self.timers = NeverDownTimers(idle_grace=timers.idle_grace)
-        for name in "unschedulable_after", "steady_room":
+        for name in "unschedulable_after", "steady_room", "retry_after":
             if (seconds := getattr(timers, name)) is not None:
                 self.timers = replace(self.timers, **{name: seconds})
         self.controller = Controller(self.platform, self.timers, self.blueprints, shortcuts)
