@@ -68,8 +68,11 @@ test-kind: $(INSTALLED) ## Run the end-to-end tests on kind; needs Docker.
 bench: $(INSTALLED) ## Run the benchmarks; BENCH_JSON names a file for the figures.
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: programs ## Run the fault tests for 20 minutes.
-	SCALEGATE_TEST_SOAK=20m $(PYTEST) tests/integration/test_faults.py
+soak: programs ## Force each race 200 times, then run under faults with every feature on; about 25 minutes.
+	SCALEGATE_TEST_RACES=$${SCALEGATE_TEST_RACES:-200} $(PYTEST) --one-sandbox -n 4 --maxschedchunk 1 \
+		tests/integration/test_faults_withdrawals.py tests/unit/autoscaler/test_races.py
+	$(PYTEST) -s tests/soak/test_everything_on.py
+	$(PYTEST) -s tests/soak/test_live_work.py
 
 lint: $(INSTALLED) ## Run ruff, mypy and the import linter.
 	$(BIN)/ruff format --check .

@@ -13,7 +13,7 @@ MARKERS = [
 ]
 KIND = pytest.StashKey()
 # These have make targets of their own, which name the folder.
-collect_ignore = ["image", "libraries", "replay"]
+collect_ignore = ["image", "libraries", "replay", "soak"]
 
 
 def pytest_configure(config):

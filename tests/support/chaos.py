@@ -16,9 +16,9 @@ from scalegate.contract.fields import annotations
 from scalegate.contract.gates import KUEUE_DISAGREES
 from scalegate.contract.status import AutoscalerStatus, format_status
 from scalegate.experiment.standin import StandIn
-from scalegate.kube.client import ApiError, Client
-from scalegate.kube.kinds import RAY_CLUSTER, WORKLOAD
-from scalegate.sandbox.reader import is_gated, is_true
+from scalegate.kube.client import Client
+from scalegate.kube.kinds import RAY_CLUSTER
+from scalegate.sandbox.reader import is_gated
 from scalegate.sandbox.waiting import Unmet
 from tests.support.install import chart_rights
 from tests.support.proxy import Replica
@@ -51,6 +51,8 @@ class Tripwire(Client):
 
 
 class Chaos:
+    timers = TIMERS
+
     def __init__(self, scene, directory, seed):
         self.scene = scene
         self.random = random.Random(seed)
@@ -73,7 +75,7 @@ class Chaos:
             self.controller = Replica(scene, self._directory, self.installed, self._seed)
             self.proxy = self.controller.proxy
             stack.callback(self.controller.close)
-            self.controller.start(*TIMERS, wait=False)
+            self.controller.start(*self.timers, wait=False)
             ray_log = logging.getLogger("ray.autoscaler")  # several lines for every loop
             stack.callback(ray_log.setLevel, ray_log.level)
             ray_log.setLevel(logging.WARNING)
@@ -82,6 +84,7 @@ class Chaos:
             for name in AUTOSCALED:
                 client = self.clients[name] = Tripwire(scene.backend.kubeconfig)
                 self.rays[name] = stack.enter_context(StandIn(client, scene.namespace, name, interval=0.5))
+            self._start_more(stack)
             scene.wait_for(self.controller.is_ready, "the controller")
             self.stir()
             self.settle()
@@ -90,6 +93,9 @@ class Chaos:
 
     def __exit__(self, *_):
         self._cleanup.close()
+
+    def _start_more(self, stack):
+        """For a subclass with more clusters."""
 
     def create(self, *clusters):
         scene = self.scene
@@ -125,11 +131,14 @@ class Chaos:
         self.quota[pool] = amount
         self.scene.set_quota(pool, amount)
 
-    def stir(self):
+    def stir_witnesses(self):
         eased, self.short = self.short, next(name for name in WITNESSES if name != self.short)
         self.scene.scale({"reserved": 0}, eased)
         self.set_quota(self.short, self.random.randint(1, 2))
         self.scene.scale({"reserved": 3}, self.short)
+
+    def stir(self):
+        self.stir_witnesses()
         self.set_quota("reserved", self.random.randint(0, 6))
         for ray in self.rays.values():
             ray.gcs.set_actors(self.random.randint(0, MOST_ACTORS))
@@ -151,14 +160,6 @@ class Chaos:
         self.scene.wait_for(withdrawing.is_set, "a withdrawal")
         self.clients[name].on_withdrawal = None
         ray.restart()
-
-    def delete_finished_workloads(self):
-        """Kueue keeps them, so each list would be longer than the last and take more memory."""
-        for each in self.scene.client.list(WORKLOAD, self.scene.namespace):
-            if is_true(each, "Finished"):
-                with contextlib.suppress(ApiError):  # it has gone with its owner
-                    self.scene.patch(WORKLOAD, each["metadata"]["name"], {"metadata": {"finalizers": None}})
-                    self.scene.delete(WORKLOAD, each["metadata"]["name"])
 
     def settle(self):
         """Waits until every gate is right, and checks meanwhile that no harm is done."""
@@ -187,7 +188,8 @@ class Chaos:
         clusters = self.scene.client.list(RAY_CLUSTER, self.scene.namespace)
         assert {each["metadata"]["name"]: each["metadata"]["uid"] for each in clusters} == self.uids
         for each in clusters:
-            assert names.IDLE_EXPIRED in annotations(each), "a busy cluster was suspended"
+            if each["metadata"]["name"] in AUTOSCALED | WITNESSES:
+                assert names.IDLE_EXPIRED in annotations(each), "a busy cluster was suspended"
         for name in WITNESSES:
             assert self.scene.scale_gates(name).get("reserved", ()).count(FOREIGN) == 1
         assert "Traceback" not in self.controller.log, self.controller.log

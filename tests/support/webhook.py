@@ -108,8 +108,11 @@ class External:
     def __enter__(self):
         """Labels the first scene's namespace, and returns once its heads get the extension."""
         label_namespace(self._scene)
+        return self._start()
+
+    def _start(self):
         run = [sys.executable, "-Pm", "scalegate.cli", "run", *self._flags]
-        with self._log.open("w") as log:
+        with self._log.open("a") as log:
             self._process = self._backend.exec_on_node(
                 ["sh", "-c", 'echo $$; exec "$@"', "sh", *run], stderr=log
             )
@@ -130,7 +133,19 @@ class External:
         with contextlib.suppress(ApiError):
             self._scene.client.delete(WEBHOOK_CONFIGURATION, None, self.name)
         if failure:
-            print(self._log.read_text()[-6000:], file=sys.stderr)
+            print(self.log[-6000:], file=sys.stderr)
+
+    @property
+    def log(self):
+        """Across restarts."""
+        return self._log.read_text()
+
+    def restart(self):
+        """A crash, which leaves the webhook registered, and a new start."""
+        self.signal("KILL")
+        with self._process:
+            self._process.wait(30)
+        self._start()
 
     def signal(self, name):
         on_node(self._backend, "sh", "-c", f"kill -{name} {self._pid}")
