@@ -98,3 +98,10 @@ def test_a_gate_is_retried_at_the_scenarios_time(tmp_path, timers, retried):
     path = written(tmp_path, timers=timers, steps=[{"demand": VISION, "hold": "10m"}])
     gate_has_gone = played(read_simulation(path))[-1]["detect"].groups["reserved"].allow is None
     assert gate_has_gone == retried
+
+
+def test_a_cluster_comes_back_from_a_preemption_with_its_gate_and_so_queues_no_pods():
+    """As on real Kueue, where this scene's first cluster is preempted in step 2 and admitted in step 3."""
+    preempted, back = (step["s20-a"] for step in played(stage(*side_by_side([Scene(20)])))[1:3])
+    assert preempted.state == "queued"
+    assert (back.groups["reserved"].running, back.groups["reserved"].queued, back.waiting) == (5, 0, 2)

@@ -136,7 +136,7 @@ class Controller:
             return assess(self._view, scope, memory, self._agenda.now, timers, explained=False, ledger=ledger)
 
     def _needs_watching(self, autoscaler: Autoscaler) -> bool:
-        """A cluster that Kueue holds as a whole has no autoscaler to read a gate, so it is given none."""
+        """A cluster that Kueue holds as a whole has no autoscaler to read a gate, so it gets no new one."""
         cluster = autoscaler.cluster
         if not cluster.blueprint.extended or cluster.life is not Life.UP:
             return (

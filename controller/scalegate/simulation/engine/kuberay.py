@@ -98,10 +98,12 @@ class RayCluster(ClusterPods):
         if news.runs_on or not self.whole:
             self._flavors = {}
             return 0
-        first_size, items = self.size, self._go_down()
+        first_size, gates, items = self.size, self.gates, self._go_down()
         self.life = Life.QUEUED
         if self.blueprint.kind == "RayJob":  # KubeRay makes it a new cluster, from its own spec
             self.rearrange(first_size)
+        else:  # the gates stand on the RayCluster, so its next autoscaler finds them
+            self.gates = gates
         return items
 
     def _come_up(self) -> None:
