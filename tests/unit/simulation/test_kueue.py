@@ -157,6 +157,12 @@ def test_a_slice_keeps_the_flavor_that_it_got_with_no_pods():
     assert kueue.granted == {"ray": 0}
 
 
+@pytest.mark.parametrize(("first", "granted"), [(4, {"high": 4, "ray": 4}), (3, {"high": 4})])
+def test_a_preempted_cluster_takes_another_flavor_only_if_it_has_never_grown(first, granted):
+    kueue = Driven(queue(head=0, a=4, b=4, spec={"preemption": OWN})).submit("ray", any=first)
+    assert kueue.resize("ray", any=4).submit("high", priority=1, a=4).granted == granted
+
+
 def test_a_cluster_that_is_preempted_while_its_next_slice_waits_runs_on_and_needs_its_whole_size():
     kueue = Driven(line("main", OWN)).submit("ray", a=4).resize("ray", a=5).submit("high", priority=1, a=1)
     assert kueue.evicted == [Evicted("ray", "Preempted", "high", runs_on=True)]

@@ -8,7 +8,7 @@ from scalegate.model.queues import Usage
 from scalegate.model.view import View
 from scalegate.model.workloads import Eviction
 from scalegate.simulation.kueue.books import Books
-from scalegate.simulation.kueue.claims import Claim, Flavors
+from scalegate.simulation.kueue.claims import Claim, Flavors, pinned
 from scalegate.simulation.kueue.cycle import Outcome, serve
 from scalegate.simulation.kueue.jobs import Admitted, Evicted, Job
 from scalegate.simulation.kueue.lines import Tree
@@ -211,8 +211,11 @@ class Kueue:
         self._erase(claim)
         successor = self._waiting.get(job.uid)
         if successor:  # from now on it needs its whole size
-            successor.old = None
+            self._books.dequeue(successor)
+            successor.old, successor.job, successor.terms = None, pinned(self._view, job, claim.flavors), ()
+            self._wait(successor)
         elif job.kind != "Pod":
+            claim.job = pinned(self._view, job, claim.flavors) if claim.replaces else job
             claim.reserved_at, claim.eviction, claim.terms = None, eviction, ()
             self._wait(claim)
         self._news.append(Evicted(job.uid, eviction.reason, by.job.uid if by else "", successor is not None))

@@ -1,7 +1,7 @@
 """A Workload as the scheduler holds it, and the record of it that the controller reads."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from scalegate.model.parsing import Condition
 from scalegate.model.pods import PodShape
@@ -56,6 +56,18 @@ def terms_of(view: View, queue: ClusterQueue, namespace: str, shape: PodShape, a
     uncovered = (name for name, amount in cost.items() if amount and not ignores and not queue.covers(name))
     covered = {name: amount for name, amount in cost.items() if queue.covers(name)}
     return Terms(covered, tuple(parts), next(uncovered, ""))
+
+
+def pinned(view: View, job: Job, flavors: Flavors) -> Job:
+    """Kueue writes its flavors' node labels into a job that it starts, and each later slice copies them."""
+    pod_sets = []
+    for pod_set in job.pod_sets:
+        selector = dict(pod_set.shape.node_selector)
+        for flavor in filter(None, map(view.flavor_named.one, flavors[pod_set.name].values())):
+            selector.update(flavor.node_labels)
+        shape = replace(pod_set.shape, node_selector=tuple(sorted(selector.items())))
+        pod_sets.append(replace(pod_set, shape=shape))
+    return replace(job, pod_sets=tuple(pod_sets))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
