@@ -14,7 +14,7 @@ OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 # One sandbox at a time.
 .NOTPARALLEL:
 .PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-returns test-image test-kind bench soak \
-	test-replay lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
+	test-simulation test-replay lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -54,6 +54,9 @@ test-matrix: $(INSTALLED) ## Run the main tests on other versions of Kueue, Kube
 
 test-returns: programs ## Move workers back beside Serve, Data and Train, on live Ray.
 	$(PYTEST) tests/libraries
+
+test-simulation: test-replay ## Also check the simulation against real Kueue in 100 scenes.
+	SCALEGATE_TEST_SIMULATED=100 $(PYTEST) -s tests/e2e/test_simulated_scenes.py
 
 test-replay: programs ## Record ten minutes of live Ray, and check that a replay gives the same hours.
 	$(PYTEST) tests/replay
