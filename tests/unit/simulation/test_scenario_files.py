@@ -105,3 +105,13 @@ def test_a_cluster_comes_back_from_a_preemption_with_its_gate_and_so_queues_no_p
     preempted, back = (step["s20-a"] for step in played(stage(*side_by_side([Scene(20)])))[1:3])
     assert preempted.state == "queued"
     assert (back.groups["reserved"].running, back.groups["reserved"].queued, back.waiting) == (5, 0, 2)
+
+
+def test_pods_that_run_on_without_quota_get_a_note():
+    scene = Scene(20)  # its first cluster has all 5 CPUs, and asks for more before the second reclaims
+    scene.steps = [{"demand": {"cluster": "s20-a", "count": count}} for count in (5, 6)] + scene.steps[1:2]
+    staged = stage(*side_by_side([scene]))
+    history = play(staged.snapshot, staged.load, staged.variants[0])
+    assert endings(staged, history)[-1]["s20-a"].groups["reserved"].running == 5
+    assert history.usage["s20-q0", "reserved", "cpu"][-1][1] == 0
+    assert "without quota" in history.notes[0]

@@ -33,6 +33,11 @@ def notes_on(manifests: Snapshot, world: World) -> list[str]:
             f"Kueue admitted more than a cohort had {times} time(s), as Kueue 0.19.2 does when "
             "elastic clusters of several queues grow at once."
         )
+    if times := world.platform.kueue.left_running:
+        notes.append(
+            f"Kueue evicted an elastic cluster that was waiting to grow {times} time(s). Such a cluster runs "
+            "on without quota, as on Kueue 0.19.2, and those hours are missing from the usage and the cost."
+        )
     return notes
 
 

@@ -27,6 +27,7 @@ class Kueue:
 
     def __init__(self, view: View) -> None:
         self.over_admissions = 0  # the times that it admitted more than there was, as Kueue 0.19.2 does
+        self.left_running = 0  # the times that it evicted a job and did not stop it
         self._view = view
         self._books = Books(view)
         self._holding: dict[str, Claim] = {}  # by the job's uid, like the next
@@ -211,6 +212,7 @@ class Kueue:
         self._erase(claim)
         successor = self._waiting.get(job.uid)
         if successor:  # from now on it needs its whole size
+            self.left_running += 1
             self._books.dequeue(successor)
             successor.old, successor.job, successor.terms = None, pinned(self._view, job, claim.flavors), ()
             self._wait(successor)
