@@ -400,6 +400,7 @@ def commands_with(flag, group=None, words=()):
 
 
 ARGUMENTS = {
+    "record": ["recording"],
     "resume": ["train"],
     "keep": ["train", "--for=1h"],
     "run": ["--health-probe-bind-address=0", "--metrics-bind-address=0"],
@@ -408,7 +409,10 @@ ARGUMENTS = {
 
 
 @pytest.mark.parametrize("command", list(commands_with("--kubeconfig")))
-def test_every_command_that_reaches_a_cluster_acts_as_it_is_told(write, server, monkeypatch, command):
+def test_every_command_that_reaches_a_cluster_acts_as_it_is_told(
+    write, server, monkeypatch, tmp_path, command
+):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("scalegate.operator.logs.set_up_logging", lambda *_, **__: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     write(TOKEN)
