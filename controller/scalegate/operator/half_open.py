@@ -48,8 +48,16 @@ class OpenWatches:
         is_canary, overdue = request.url.name == _CANARY.plural, _CANARY_SECONDS + _ANSWER_WITHIN
         if is_canary:
             request.url = request.url.update_query(timeoutSeconds=_CANARY_SECONDS)
-        async with asyncio.timeout(overdue):
-            response = await send(request)
+        # While the server is away etcd can be restored, and can reach our version again by other changes.
+        try:
+            async with asyncio.timeout(overdue):
+                response = await send(request)
+        except (aiohttp.ClientError, TimeoutError):
+            self._must_list[watched] = True
+            raise
+        if response.status >= 500:
+            self._must_list[watched] = True
+            return response
         if self._must_list.get(watched) and request.url.query.get("resourceVersion") != str(_EXPIRED_VERSION):
             response.close()  # `list_again` was called while it was being opened
         self._opened_at[response] = time.monotonic()

@@ -88,6 +88,33 @@ def test_a_kind_that_must_be_listed_again_is_watched_from_an_expired_version_unt
     assert asyncio.run(scenario()) == ["1", "1", "5"]
 
 
+@pytest.mark.parametrize(("failure", "next_version"), [("cut", "1"), (503, "1"), (429, "7"), (403, "7")])
+def test_a_watch_that_finds_the_server_away_does_not_go_on_from_its_last_version(failure, next_version):
+    """etcd may have been restored meanwhile, and may have reached that version again with other changes."""
+
+    async def scenario():
+        versions, away = [], True
+
+        async def answer(request):
+            versions.append(request.query["resourceVersion"])
+            if away and failure == "cut":
+                request.transport.abort()
+            return web.Response(status=failure if away and failure != "cut" else 200)
+
+        async with (
+            RawTestServer(answer, host="127.0.0.1") as server,
+            aiohttp.ClientSession(middlewares=[half_open.OpenWatches()]) as session,
+        ):
+            url = server.make_url(f"{POD.path()}?watch=true&resourceVersion=7")
+            with contextlib.suppress(aiohttp.ClientError):
+                await session.get(url)
+            away = False
+            await session.get(url)
+        return versions
+
+    assert asyncio.run(scenario())[-1] == next_version
+
+
 def test_the_kernel_gives_a_silent_peer_up_within_15_seconds():
     async def scenario():
         async with watching(keeps_time=False) as (_, (pods, *_)):
