@@ -32,12 +32,14 @@ class Returning(Collector):
         cluster = decision.cluster
         moves, counts = returns_of(cluster).moves, on_fallback(cluster, decision.standings)
         # The record keeps an ended move for a while, which an earlier controller may have counted.
-        new = set(moves).difference(self._moves.get(cluster.uid, ()))
+        known = self._moves.get(cluster.uid, ())
+        new = set(moves).difference(known)
         ended = [move for move in new if move.state in self._ended and (move.at or 0) >= self._started]
         self._ended.update(move.state for move in ended)
         self.forget(cluster.uid)
-        if moves:
-            self._moves[cluster.uid] = moves
+        # A suspended cluster shows no moves, and shows the same ones again when it resumes.
+        if kept := moves or tuple(move for move in known if move.state in self._ended):
+            self._moves[cluster.uid] = kept
         if counts:
             by_queue: Counter[str] = Counter()
             for each in decision.standings:

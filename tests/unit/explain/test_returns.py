@@ -120,8 +120,8 @@ def test_a_bad_value_turns_its_setting_off_with_an_event(name, text):
 def test_a_move_is_counted_once_and_not_again_by_the_next_controller():
     metrics = Metrics()
     moves = entry("moved", at=0), entry("moved", at=-9, pod="earlier"), entry("draining", at=-700, pod="w3")
-    for _ in range(2):
-        metrics.show(decided(scene(*moves))[0])
+    for uid in "ray", "ray", "other", "ray":  # a record says nothing for a while, as during a suspension
+        metrics.show(decided(scene(*moves, uid=uid))[0])
     lines = generate_latest(metrics.registry).decode().splitlines()
     assert 'scalegate_returns_total{result="moved"} 1.0' in lines
     assert 'scalegate_returns_under_way{step="stuck"} 1.0' in lines
