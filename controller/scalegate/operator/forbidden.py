@@ -11,7 +11,7 @@ from scalegate.kube.kinds import Kind
 
 _FIRST_PAUSE = 1.0
 _LONGEST_HOLD = 20.0  # below kopf's timeouts, at which it logs an error
-_PASSING_REFUSALS = 2  # an API server that is starting forbids everything for a moment
+PASSING_REFUSALS = 2  # an API server that is starting forbids everything for a moment
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class _Watch:
 
     @property
     def forbidden(self) -> bool:
-        return self.refusals > (_PASSING_REFUSALS if self.has_worked else 0)
+        return self.refusals > (PASSING_REFUSALS if self.has_worked else 0)
 
 
 class ForbiddenWatches:

@@ -11,6 +11,7 @@ from scalegate.kube.crd import GateShape, gate_shape
 from scalegate.kube.kinds import CRD, RAY_CLUSTER, RAY_CLUSTER_CRD, RAY_JOB, WORKLOAD
 from scalegate.model.versions import OBJECT_GATES, version_of
 from scalegate.model.view import View
+from scalegate.operator.forbidden import PASSING_REFUSALS
 from scalegate.operator.watches import WATCHED
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class Installation:
         self._view = view
         self._shape = GateShape.NONE
         self._version: object = None
+        self._refusals = 0
 
     @property
     def shape(self) -> GateShape:
@@ -60,9 +62,13 @@ class Installation:
             meta = self._client.request("GET", path, accept=METADATA_ONLY.replace("List", ""))["metadata"]
             version: object = meta["uid"], meta["generation"]
             shape = self._shape if version == self._version else gate_shape(self._client.request("GET", path))
+            self._refusals = 0
         except ApiError as error:
             if error.status != 403:
                 raise
+            self._refusals += 1
+            if self._version is not None and self._refusals <= PASSING_REFUSALS:
+                return
             version, shape = "forbidden", GateShape.NONE
             if version != self._version:
                 log.warning("may not get CRD %s, so gates go into the annotation only", RAY_CLUSTER_CRD)

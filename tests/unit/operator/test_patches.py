@@ -5,6 +5,7 @@ import pytest
 
 from scalegate.contract import names
 from scalegate.contract.gates import QUOTA_EXCEEDED, Gate
+from scalegate.kube.client import ApiError
 from scalegate.kube.crd import GateShape
 from scalegate.model.clusters import parse_cluster
 from scalegate.operator.installation import Installation
@@ -51,7 +52,11 @@ def test_keys_of_a_later_version_cause_no_write():
 
 
 class PatchedCrd:
+    forbidden = False
+
     def request(self, *_, **__):
+        if self.forbidden:
+            raise ApiError(403, "forbidden")
         schema = {"items": {"type": "string"}}
         for key in "scaleGate", "scaleStrategy", "workerGroupSpecs", "spec":
             schema = {"properties": {key: schema}}
@@ -67,3 +72,12 @@ def test_no_string_is_written_once_a_head_shows_a_newer_kuberay(version, shape):
     installation = Installation(PatchedCrd(), view_of(head))
     installation.look()
     assert installation.shape is shape
+
+
+def test_the_refusals_of_an_api_server_that_is_starting_do_not_change_the_shape(caplog):
+    installation, shapes = Installation(server := PatchedCrd(), view_of()), []
+    for server.forbidden in False, True, True, False, True, True, True:
+        assert "may not get" not in caplog.text
+        installation.look()
+        shapes.append(installation.shape)
+    assert shapes == [STRINGS] * 6 + [NONE]
