@@ -65,7 +65,8 @@ def test_memory_does_not_grow_with_finished_workloads(chaos):
 
     def copy(_):
         metadata = {"generateName": "copy-", "namespace": scene.namespace}
-        made = scene.client.create(WORKLOAD, {"metadata": metadata, "spec": real["spec"] | {"active": False}})
+        inactive = {"metadata": metadata, "spec": real["spec"] | {"active": False}, "status": None}
+        made = scene.client.create(WORKLOAD, real | inactive)
         path = f"{WORKLOAD.path(scene.namespace, made['metadata']['name'])}/status"
         status = {"conditions": [condition(real, "Finished")]}
         scene.client.request("PATCH", path, {"status": status}, content_type=MERGE_PATCH)
