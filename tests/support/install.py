@@ -104,7 +104,10 @@ def account_kubeconfig(admin, namespace, account, path):
 def wait_for_rights(kubeconfig, rights):
     """The authorizer reads roles from a cache, which a write reaches a moment later."""
     wanted = [
-        (role["metadata"].get("namespace", ""), rule["apiGroups"][0], rule["resources"][0], rule["verbs"][0])
+        (
+            role["metadata"].get("namespace", ""),
+            *(rule.get(field, [""])[0] for field in ("apiGroups", "resources", "verbs", "resourceNames")),
+        )
         for role in rights
         for rule in role.get("rules", [])[:1]
     ]
