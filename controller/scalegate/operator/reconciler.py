@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from itertools import islice
 
 from scalegate.kube.client import Client
 from scalegate.model.clusters import Cluster
@@ -31,6 +32,9 @@ _AFTER_FAULT = 10.0
 _LONG_DECISION = 0.003
 _ROOM_PAUSE = 6  # after a decision about room, the next waits this many times as long as it took
 _LONGEST_ROOM_PAUSE = 1.0
+_DEAR_DECISION = 0.010  # seconds of CPU
+_COHORT_PAUSE = 10  # after a dear decision, its clusters and queues wait this many times as long as it took
+_LONGEST_COHORT_PAUSE = 0.5
 
 
 class Reconciler:
@@ -54,6 +58,7 @@ class Reconciler:
         # The clusters whose room is to be decided, each with the monotonic time at which that became due.
         self._room_due: dict[str, float] = {}
         self._next_room = 0.0
+        self._paused: set[str] = set()  # clusters by UID, and queues by name
         self._rearranger = Rearranger(client, store, events, settings.dry_run)
         self.writer = Writer(client, store, self._memory, events, metrics, settings.dry_run)
         self._idle_writer = IdleWriter(settings, client, store, self.writer, events, metrics)
@@ -72,24 +77,40 @@ class Reconciler:
                     each.clear()
             while active() and (due := self._next_scope(started := time.monotonic())):
                 scope, since = due
+                cpu = time.thread_time()
                 self._decide(scope, since, trusted())
-                spent = time.monotonic() - started
+                spent, cpu = time.monotonic() - started, time.thread_time() - cpu
                 # Room concerns many more clusters than a gate does, and can wait for a moment.
                 if scope.with_room and any(each.cluster.uses_room for each in scope.members.values()):
                     self._next_room = time.monotonic() + min(_LONGEST_ROOM_PAUSE, _ROOM_PAUSE * spent)
+                elif cpu > _DEAR_DECISION:
+                    self._pause(scope, min(_LONGEST_COHORT_PAUSE, _COHORT_PAUSE * cpu))
                 # Lets writes start and events in. An event takes many turns of the loop to get through
                 # kopf, and in a large cohort each turn would otherwise wait for another long decision.
                 await asyncio.sleep(spent / 3 if spent > _LONG_DECISION else 0)
+
+    def _pause(self, scope: Scope, seconds: float) -> None:
+        """A large cohort that keeps changing would take a whole core. Other cohorts are decided meanwhile."""
+        keys = {*scope.members, *scope.queues} - self._paused
+
+        def resume() -> None:
+            self._paused -= keys
+            self._store.changed.set()
+
+        self._paused |= keys
+        asyncio.get_running_loop().call_later(seconds, resume)
 
     def _next_scope(self, now: float) -> tuple[Scope, float] | None:
         """The scope of the oldest change, and since when any part of it has been due."""
         store, with_room = self._store, now >= self._next_room
         clusters, queues = store.dirty_clusters, store.dirty_queues
-        lines = [each for each in (self._room_due if with_room else {}, clusters, queues) if each]
-        if not lines:
+        firsts = [(self._room_due, next(iter(self._room_due)))] if with_room and self._room_due else []
+        for line in clusters, queues:
+            firsts += islice(((line, key) for key in line if key not in self._paused), 1)
+        if not firsts:
             return None
-        line = min(lines, key=lambda each: next(iter(each.values())))
-        due = line.pop(key := next(iter(line)))
+        line, key = min(firsts, key=lambda first: first[0][first[1]])
+        due = line.pop(key)
         start = ((), [key]) if line is queues else ([key], ())
         scope = scope_around(store.view, self._memory, *start, with_room=with_room)
         taken = [clusters.pop(uid) for uid in scope.members if uid in clusters]

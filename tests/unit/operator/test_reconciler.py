@@ -117,6 +117,29 @@ async def test_a_gate_does_not_wait_while_room_is_put_off_and_the_room_then_foll
 
 
 @on_a_loop
+async def test_a_cohort_rests_after_a_dear_decision_but_holds_up_no_other_and_loses_no_change(monkeypatch):
+    def pause(seconds, resume, *args):
+        return resumes.append(resume) if resume.__name__ == "resume" else call_later(seconds, resume, *args)
+
+    world, resumes, call_later = await gated(), [], asyncio.get_running_loop().call_later
+    await until(lambda: not world.reconciler._paused)
+    monkeypatch.setattr(asyncio.get_running_loop(), "call_later", pause)
+    monkeypatch.setattr(reconciler_module, "_DEAR_DECISION", -1)
+    world.store.touch("ray")
+    await until(lambda: resumes)
+    monkeypatch.undo()
+
+    world.show([*queue(a=9), *queue("other", a=2)])
+    world.store.put("RayCluster", world.server.save(cluster(group("a", 4), name="next")))
+    world.show(slices({"a": 2}, {"a": 4}, owner=("RayCluster", "next"), queue="other"))
+    await until(lambda: world.server.allowances("next") == {"a": 2})
+    assert ("main" in world.store.dirty_queues, world.server.allowances()) == (True, {"a": 2})
+
+    resumes[0]()
+    await until(lambda: not world.server.allowances())
+
+
+@on_a_loop
 async def test_a_standby_writes_nothing_and_catches_up_when_it_leads():
     world = World(active=False)
     world.show(queue(a=2))
