@@ -1,5 +1,6 @@
 """Counts the controller's writes, less those that only move a time on."""
 
+import functools
 import itertools
 import time
 from collections import defaultdict
@@ -8,6 +9,8 @@ from scalegate.contract import names
 from scalegate.contract.fields import annotations
 from scalegate.contract.room import parse_room
 from scalegate.sandbox.waiting import wait_for
+
+_parse_room = functools.cache(parse_room)  # each count reads all versions again
 
 
 def unexplained_writes(controller, clusters):
@@ -39,9 +42,9 @@ def room_renewals(clusters):
 
 
 def _is_renewal(before, after):
-    old, new = (parse_room(each.get(names.ROOM)) for each in (before, after))
-    rest_is_same = {**before, names.ROOM: ""} == {**after, names.ROOM: ""}
-    return bool(rest_is_same and old and new and old.until < new.until and old.replicas == new.replicas)
+    old, new = (_parse_room(each.get(names.ROOM)) for each in (before, after))
+    is_later = old and new and old.until < new.until and old.replicas == new.replicas
+    return bool(is_later) and {**before, names.ROOM: ""} == {**after, names.ROOM: ""}
 
 
 def wait_until_calm(controller, clusters, gates, seconds):

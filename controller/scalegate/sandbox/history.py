@@ -39,12 +39,9 @@ class History:
         self._ended = False
 
     def __enter__(self) -> Self:
-        path = self._kind.path(self._namespace)
-        listed = self._client.request("GET", path, query=self._selected)
+        listed = self._client.request("GET", self._kind.path(self._namespace), query=self._selected)
         self._versions += [Version(time.time(), obj) for obj in listed["items"]]
-        start = listed["metadata"]["resourceVersion"]
-        query = {"watch": "true", "resourceVersion": start, "timeoutSeconds": _LONGEST_WATCH}
-        self._stream = self._client.send("GET", path, {**query, **self._selected})
+        self._watch_after(listed)
         self._reader.start()
         return self
 
@@ -55,13 +52,23 @@ class History:
         self._reader.join(5)
         self._stream.close()
 
+    def _watch_after(self, obj: Object) -> None:
+        start = obj["metadata"]["resourceVersion"]
+        query = {"watch": "true", "resourceVersion": start, "timeoutSeconds": _LONGEST_WATCH}
+        self._stream = self._client.send("GET", self._kind.path(self._namespace), {**query, **self._selected})
+
     def _read(self) -> None:
-        with contextlib.suppress(urllib3.exceptions.HTTPError, OSError, ValueError):
-            for line in self._stream:
-                event = json.loads(line)
-                if event.get("type") not in ("ADDED", "MODIFIED", "DELETED"):
+        with contextlib.suppress(urllib3.exceptions.HTTPError, OSError, ValueError, UserError):
+            while not self._ended:
+                known = len(self._versions)
+                for line in self._stream:
+                    event = json.loads(line)
+                    if event.get("type") not in ("ADDED", "MODIFIED", "DELETED"):
+                        return
+                    self._versions.append(Version(time.time(), event["object"], event["type"] == "DELETED"))
+                if self._ended or len(self._versions) == known:
                     return
-                self._versions.append(Version(time.time(), event["object"], event["type"] == "DELETED"))
+                self._watch_after(self._versions[-1].obj)  # the server ends a watch that falls behind
 
     def versions(self, name: str | None = None, since: float = 0) -> list[Version]:
         if not (self._ended or self._reader.is_alive()):
