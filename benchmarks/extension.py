@@ -30,6 +30,7 @@ def _busy_world(workers, extension):
     groups = [group(name, replicas=size, maxReplicas=2 * workers) for name, size in sizes.items()]
     world = World(*groups, extension=extension)
     world.kueue()
+    world.scheduler()
     world.kubelet()
     world.gate("reserved", half, retry_in=3600)
     world.gcs.set_actors(workers)

@@ -2,6 +2,7 @@
 
 import gc
 import time
+from statistics import median
 
 from scalegate.explain.inputs.snapshot import Entry, Snapshot
 from scalegate.explain.inputs.subjects import subjects_in
@@ -15,7 +16,7 @@ from tests.support import explain, objects
 from tests.support.objects import T0, cluster, group, pod_workloads, slices, view_of, workload
 
 SIZE = 1000
-TRIALS = 5
+TRIALS = 7
 
 
 def _refused(number, queue, **more):
@@ -149,8 +150,9 @@ def measure(run):
     for name, shape in SHAPES.items():
         small, large = shape(size // 10), shape(size)
         gc.freeze()  # as the controller does with its view
-        # In turns and for equally long, so that both meet the same noise. The least is the least disturbed.
-        tenth, whole = map(min, zip(*((_cpu(small, 10), _cpu(large, 1)) for _ in range(TRIALS)), strict=True))
+        # A shared machine's speed can change twofold within seconds, so only neighbours are compared.
+        pairs = [(_cpu(small, 10), _cpu(large, 1)) for _ in range(TRIALS)]
         gc.unfreeze()
-        figures |= {f"{name}_growth_10x": whole / tenth, f"{name}_cpu_s": whole}
+        figures[f"{name}_growth_10x"] = median(whole / tenth for tenth, whole in pairs)
+        figures[f"{name}_cpu_s"] = median(whole for _, whole in pairs)
     return {"decision_growth_10x": max(figures[f"{name}_growth_10x"] for name in SHAPES), **figures}
