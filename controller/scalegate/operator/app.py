@@ -109,6 +109,8 @@ class Controller:
             gc.collect()
             gc.freeze()  # or every full collection would walk the whole fleet, while a gate waits
             gc.set_threshold(*_USUAL_GC)
+        # Closed connections hold large buffers in cycles, and Python would take long to look for those.
+        gc.collect()
         self._store.touch_all()
 
     def _release_lease(self) -> None:

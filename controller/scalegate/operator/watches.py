@@ -9,6 +9,7 @@ from typing import Any
 
 import aiohttp
 import kopf
+from kopf._core.reactor.inventory import ResourceMemories  # `spawn_tasks` takes one, but kopf exports none
 
 from scalegate.contract.fields import Json
 from scalegate.contract.gates import NO_CAPACITY, RESOURCE_QUOTA_EXCEEDED
@@ -109,6 +110,13 @@ class _NoDiff(kopf.DiffBaseStorage):
         return None
 
 
+class _NoMemories(ResourceMemories):
+    """kopf would keep a record of each object until it sees its deletion, finished Workloads included."""
+
+    async def recall(self, *args: Any, **options: Any) -> Any:
+        return await super().recall(*args, **options | {"ephemeral": True})
+
+
 class _Endless:
     """kopf gives up when its list of backoffs ends."""
 
@@ -125,7 +133,7 @@ def _kopf_settings(settings: Settings, watched: _FieldSelectors) -> kopf.Operato
             tuned.watching.label_selectors[resource] = selector
         if fields:
             tuned.watching.field_selectors[resource] = fields
-    tuned.watching.chunk_size = 250  # a page of 500 Workloads takes 30 MB while it is read
+    tuned.watching.chunk_size = 100  # a page of 500 Workloads takes 30 MB, which Python never gives back
     tuned.watching.server_timeout = 600  # half_open.py notices a dead watch long before
     tuned.watching.reconnect_backoff = 0.1
     tuned.networking.connect_timeout = 3
@@ -186,6 +194,7 @@ async def watch(
             tasks += await kopf.spawn_tasks(
                 registry=_registry(watched, handle, connection),
                 settings=_kopf_settings(settings, watched),
+                memories=_NoMemories(),
                 standalone=True,
                 # Unused when standalone. Left out, kopf asks for the user's name, and our UID has none.
                 identity="scalegate",  # type: ignore[arg-type]
