@@ -3,10 +3,8 @@
 import contextlib
 import math
 import random
-import re
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
 from benchmarks import features
@@ -122,8 +120,7 @@ class _Bench:
                 time.sleep(quiet_seconds)
                 figures["steady_writes"] = unexplained_writes(controller, clusters) - before
                 figures["steady_room_renewals"] = room_renewals(clusters) - renewed
-            status = Path(f"/proc/{controller.process.pid}/status").read_text()
-            return figures | {"fleet_rss_mib": int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024}
+            return figures | {"fleet_rss_mib": controller.peak_mib()}
 
     def _grow(self, clusters):
         started, numbers = time.monotonic(), range(len(self._clusters), clusters)

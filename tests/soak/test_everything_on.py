@@ -71,17 +71,18 @@ def test_memory_does_not_grow_with_finished_workloads(chaos):
         status = {"conditions": [condition(real, "Finished")]}
         scene.client.request("PATCH", path, {"status": status}, content_type=MERGE_PATCH)
 
-    def resident_after(copies):
+    def peak_after(copies):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(copy, range(copies)))
         deleted_in_a_gap(chaos)  # so that the controller lists them all
         chaos.settle()
-        print(f"{len(finished(scene))} finished Workloads; {resident(chaos):.1f} MiB")
-        return resident(chaos)
+        print(f"{len(finished(scene))} finished Workloads; at most {chaos.controller.peak_mib():.1f} MiB")
+        return chaos.controller.peak_mib()
 
-    # The first are there to fill a page of a list, which takes memory while it is read.
-    before = resident_after(500)
-    assert resident_after(max(500, int(3 * SOAK))) - before < 5
+    # The first are there to fill a page of a list, which takes memory while it is read. Python gives
+    # back less of that after each list, so only the peak tells whether the Workloads themselves cost any.
+    before = peak_after(500)
+    assert peak_after(max(500, int(3 * SOAK))) - before < 5
 
 
 if IS_OURS:

@@ -3,6 +3,8 @@
 import compileall
 import contextlib
 import functools
+import re
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -97,6 +99,10 @@ class Controller:
         families = text_string_to_metric_families(self.metrics())
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def peak_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
     def report(self):
         yield "controller log", self.log

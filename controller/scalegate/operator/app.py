@@ -1,6 +1,7 @@
 """Puts the controller together and runs it until it is told to stop or a part fails."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -32,6 +33,13 @@ log = logging.getLogger(__name__)
 
 _USUAL_GC = gc.get_threshold()
 _GC_WHILE_SYNCING = 50_000  # a page of a list is very many objects, and none of them is in a cycle
+
+
+def _give_memory_back() -> None:
+    """After a gap: closed connections hold large buffers in cycles, and lists leave holes in the heap."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
+        trim(0)
 
 
 class Controller:
@@ -109,8 +117,7 @@ class Controller:
             gc.collect()
             gc.freeze()  # or every full collection would walk the whole fleet, while a gate waits
             gc.set_threshold(*_USUAL_GC)
-        # Closed connections hold large buffers in cycles, and Python would take long to look for those.
-        gc.collect()
+        _give_memory_back()
         self._store.touch_all()
 
     def _release_lease(self) -> None:

@@ -133,7 +133,7 @@ def _kopf_settings(settings: Settings, watched: _FieldSelectors) -> kopf.Operato
             tuned.watching.label_selectors[resource] = selector
         if fields:
             tuned.watching.field_selectors[resource] = fields
-    tuned.watching.chunk_size = 100  # a page of 500 Workloads takes 30 MB, which Python never gives back
+    tuned.watching.chunk_size = 100  # a page of 500 Workloads takes 30 MB while it is read
     tuned.watching.server_timeout = 600  # half_open.py notices a dead watch long before
     tuned.watching.reconnect_backoff = 0.1
     tuned.networking.connect_timeout = 3
