@@ -114,7 +114,8 @@ class _NoMemories(ResourceMemories):
     """kopf would keep a record of each object until it sees its deletion, finished Workloads included."""
 
     async def recall(self, *args: Any, **options: Any) -> Any:
-        return await super().recall(*args, **options | {"ephemeral": True})
+        options["ephemeral"] = True
+        return await super().recall(*args, **options)
 
 
 class _Endless:
