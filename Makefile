@@ -14,7 +14,7 @@ OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 # One sandbox at a time.
 .NOTPARALLEL:
 .PHONY: help demo run test test-fast test-e2e test-agreement test-matrix test-returns test-image test-kind bench soak \
-	test-simulation test-replay lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
+	test-long test-simulation test-replay lint fmt lock programs manifests verify helm-lint docker-build package-chart push-chart deploy undeploy install uninstall
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
@@ -36,9 +36,12 @@ run: $(INSTALLED) ## Run the controller against the current kubeconfig.
 programs: $(INSTALLED)
 	$(BIN)/scalegate sandbox prepare
 
-test: lint programs ## Run every check and test, on a local cluster.
+test: lint programs ## Run every check and all but the long tests, on a local cluster.
 	$(PYTEST) $(SHARING)
-	$(PYTEST) -m "$(ALONE)"
+	$(PYTEST) -m "($(ALONE)) and not long"
+
+test-long: programs ## Upgrade from an old KubeRay, and play the demo from a wheel.
+	$(PYTEST) -m long
 
 test-fast: $(INSTALLED) ## Run the unit tests; no cluster.
 	$(PYTEST) -n 2 tests/unit

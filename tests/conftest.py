@@ -10,6 +10,7 @@ MARKERS = [
     "own_sandbox: starts a sandbox itself, so it runs before the shared one is up; deselected on kind",
     "disruptive: stops a part of the control plane or changes what all namespaces see, so it runs alone",
     "live_ray: starts real Ray, which gives up on a node that takes 30 s to start, so it runs alone",
+    "long: takes minutes, so `make test-long` runs it and `make test` does not",
 ]
 KIND = pytest.StashKey()
 # These have make targets of their own, which name the folder.

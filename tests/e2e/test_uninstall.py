@@ -64,7 +64,8 @@ def test_ray_goes_on_autoscaling(scene, tmp_path):
         assert scene.cluster()["spec"]["headGroupSpec"] == old_head
 
         assert scene.allowances() == {"reserved": 1}
-        release.helm("uninstall", "--cascade=foreground", "--wait")
+        # Helm 4.2's default way of waiting can give up at once on a Deployment that is still terminating.
+        release.helm("uninstall", "--cascade=foreground", "--wait=legacy")
         assert scene.client.list(POD, release.namespace, "app.kubernetes.io/component=controller") == []
         assert (scene.gates(), scene.scale_gates()) == ({}, {})
 

@@ -233,6 +233,7 @@ def test_the_operators_version_is_found(scene):
 
 
 @pytest.mark.own_sandbox
+@pytest.mark.long
 @pytest.mark.timeout(1800)  # its first run compiles the old KubeRay
 def test_the_way_from_a_patched_old_kuberay_to_the_new_under_a_running_controller(tmp_path):
     with (

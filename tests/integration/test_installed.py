@@ -121,6 +121,7 @@ def test_enable_and_run(request, source, scene):
 
 
 @pytest.mark.own_sandbox
+@pytest.mark.long
 def test_the_demo_plays_to_its_end(wheel):
     """The suite's one whole run of it. It starts its own sandbox, unless the tests were given one."""
     where = [f"--sandbox={Path(setting('SANDBOX')).absolute()}"] if setting("SANDBOX") else []
