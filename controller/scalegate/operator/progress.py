@@ -18,7 +18,7 @@ class _Watch:
 class Progress:
     def __init__(self, namespaces: Collection[str]) -> None:
         self.paged = False  # whether its lists come as pages. Without them nothing is known
-        self.server_version = 0  # the last one that the server has named
+        self.server_version = 0  # one that the server is known to have reached
         self._namespaces = namespaces
         self._watches: dict[str, _Watch] = {}
 
@@ -39,6 +39,7 @@ class Progress:
         self.paged = True
         watch = self._watches.get(page.namespace)
         if watch is None or watch.listed_at != page.version:
+            self.server_version = self.highest  # or a list from a restored etcd would hide the step back
             watch = self._watches[page.namespace] = _Watch(page.version)
         watch.newest = max([watch.newest, *map(version_of, page.items)])
         watch.complete = page.last

@@ -163,6 +163,21 @@ async def test_after_a_restore_the_view_is_the_snapshots(monkeypatch, version, s
 
 
 @on_a_loop
+async def test_a_restore_is_reported_when_a_new_list_comes_before_any_look(caplog):
+    world = World()
+    await world.sync()
+    world.audit.handle(RAY_CLUSTER, "ADDED", at(90, cluster(group("a", 9))))
+
+    world.version = 20
+    world.objects[RAY_CLUSTER] = [at(10, cluster(group("a", 1)))]
+    world.kopf_lists(RAY_CLUSTER)
+    await until(lambda: WORKLOAD in world.lost)
+    await world.sync()
+    assert (world.audit.trusted, world.replicas()) == (True, {"ray": 1})
+    assert caplog.text.count("gone back to an older state") == 1
+
+
+@on_a_loop
 async def test_what_was_deleted_in_a_gap_is_dropped():
     world = World()
     world.objects[RAY_CLUSTER] = [cluster(name="stays"), cluster(name="goes")]
