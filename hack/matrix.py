@@ -31,6 +31,9 @@ COMMON = (
     f"{_GATING}::test_what_is_no_refusal_gets_one_event_and_no_gate",
     f"{_FIELD}::test_what_fits_runs_and_the_rest_starts_when_quota_frees[pod]",
 )
+# As in `make test`, live Ray has the cores to itself.
+_PHASES = (("--one-sandbox", "-n3", "-m", "not live_ray"), ("-m", "live_ray"))
+_NONE_SELECTED = 5  # pytest's exit code, when PYTEST_ARGS leave a phase without tests
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,9 @@ def python_with(ray: str) -> Path:
         (build.folder / "pins.txt").write_text(pins)
         uv = [sys.executable, "-m", "uv", "--native-tls"]
         build.run([*uv, "venv", "--python", sys.executable, "env"])
-        build.run([*uv, "pip", "install", "--python", "env", "-c", "pins.txt", "-e", f"{ROOT}[dev]"])
+        # Without bytecode, a node compiles Ray at each start, and Ray gives up on it after 30 s.
+        options = ["--python", "env", "--compile-bytecode", "-c", "pins.txt"]
+        build.run([*uv, "pip", "install", *options, "-e", f"{ROOT}[dev]"])
 
     digest = hashlib.sha256(f"{ROOT}{sys.version}{pins}".encode()).hexdigest()[:8]
     return cached(f"ray-{ray}-{digest}", f"Ray {ray}", install) / "env/bin/python"
@@ -110,8 +115,9 @@ def run(combination: Combination, pytest_args: list[str]) -> bool:
         "SANDBOX": "",  # one that is already up has versions of its own
     }
     env = os.environ | {f"SCALEGATE_TEST_{name}": value for name, value in settings.items()}
-    argv = [str(python), "-m", "pytest", "--one-sandbox", "-n3", *COMMON, *combination.tests, *pytest_args]
-    return subprocess.run(argv, cwd=ROOT, env=env).returncode == 0
+    argv = [str(python), "-m", "pytest", *COMMON, *combination.tests, *pytest_args]
+    codes = {subprocess.run([*argv, *phase], cwd=ROOT, env=env).returncode for phase in _PHASES}
+    return codes - {_NONE_SELECTED} == {0}
 
 
 def main() -> int:
