@@ -4,8 +4,9 @@ import contextlib
 import time
 from statistics import median
 
-from benchmarks.moments import refused
+from benchmarks.moments import gated, refused
 from benchmarks.run import in_parallel
+from scalegate.contract.fields import worker_groups
 from scalegate.kube.kinds import POD, RAY_CLUSTER, WORKLOAD
 from scalegate.manifests.enabling import objects
 from scalegate.manifests.shipping import bundle
@@ -42,12 +43,17 @@ def measure(run):
         drivers = in_parallel(start_extended, scenes)
         for scene in scenes:
             stack.enter_context(run.controller(scene)).start()
-        ours = list(map(_fall_back, scenes, drivers))
+        steps = list(map(_steps, scenes, drivers))
+    ours, tuned = [sum(each) for each in steps], median(ended - began for began, ended in theirs)
+    gate, ray, admission = map(median, zip(*steps, strict=True))
     return {
-        "speedup_vs_tuned_ray": median(theirs) / median(ours),
+        "speedup_vs_tuned_ray": tuned / median(ours),
         "fallback_s": median(ours),
         "fallback_slowest_s": max(ours),
-        "fallback_tuned_ray_s": median(theirs),
+        "fallback_tuned_ray_s": tuned,
+        "fallback_gate_s": gate,
+        "fallback_ray_s": ray,
+        "fallback_admission_s": admission,
     }
 
 
@@ -75,6 +81,15 @@ def _connect(scene):
     return driver
 
 
+def _steps(scene, driver):
+    """The seconds until the gate, from there until Ray asks for the fallback, and until its admission."""
+    with History(scene.client, RAY_CLUSTER, scene.namespace) as clusters:
+        began, ended = _fall_back(scene, driver)
+    gate = clusters.first(gated).at
+    asked = clusters.first(lambda it: worker_groups(it.obj)[1]["replicas"]).at
+    return gate - began, asked - gate, ended - asked
+
+
 def _fall_back(scene, driver, delay=0):
     def fell_back(pod):
         return pod.obj["metadata"]["labels"].get("ray.io/group") == "spot" and not is_gated(pod.obj)
@@ -90,4 +105,4 @@ def _fall_back(scene, driver, delay=0):
     ):
         print(file=driver.stdin, flush=True)
         refusal = scene.wait_for(lambda: workloads.first(refused), "the refusal")
-        return scene.wait_for(second_admission, "two admitted spot workers", 180) - refusal.at
+        return refusal.at, scene.wait_for(second_admission, "two admitted spot workers", 180)
