@@ -170,7 +170,7 @@ class Controller:
 def run(settings: Settings) -> None:
     controller = Controller(settings)
     gc.set_threshold(_GC_WHILE_SYNCING)
-    sys.setswitchinterval(0.001)  # a write's thread waits this long for its turn after each socket call
+    sys.setswitchinterval(0.0001)  # the webhook and each write wait this long after every socket call
     exit_code = 1
     try:
         asyncio.new_event_loop().run_until_complete(controller.run())
