@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from scalegate.kube.client import METADATA_ONLY, Client
 from scalegate.kube.kinds import Kind
+from scalegate.operator.lists import PAGE_SIZE
 from scalegate.operator.settings import Settings
 from scalegate.operator.store import version_of
 from scalegate.operator.watches import namespaces_for, selector_for
@@ -39,7 +40,7 @@ def compare(
     has_arrived: Callable[[Listed], bool],
 ) -> Differences:
     """With a list that is no older than `newest`. It keeps nothing of the objects that are as stored."""
-    query: dict[str, object] = {"labelSelector": selector_for(kind, settings)}
+    query: dict[str, object] = {"labelSelector": selector_for(kind, settings), "limit": PAGE_SIZE}
     if newest:  # lets the server answer from its cache, at a tenth of the cost
         query |= {"resourceVersion": newest, "resourceVersionMatch": "NotOlderThan"}
     found = Differences(set(stored))

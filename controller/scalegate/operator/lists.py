@@ -14,6 +14,8 @@ import aiohttp
 from scalegate.contract.fields import Json
 from scalegate.kube.kinds import Kind
 
+PAGE_SIZE = 100  # a page of 500 Workloads takes 30 MB while it is read
+
 
 @dataclass(frozen=True, slots=True)
 class Page:

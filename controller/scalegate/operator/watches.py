@@ -20,7 +20,7 @@ from scalegate.kube.kinds import Kind
 from scalegate.model.nodes import NODE_HINTS
 from scalegate.model.pods import RAY_POD_SELECTOR
 from scalegate.operator.connection import Connection
-from scalegate.operator.lists import Page
+from scalegate.operator.lists import PAGE_SIZE, Page
 from scalegate.operator.settings import Settings
 
 # The event's type is None for an object from a list.
@@ -134,7 +134,7 @@ def _kopf_settings(settings: Settings, watched: _FieldSelectors) -> kopf.Operato
             tuned.watching.label_selectors[resource] = selector
         if fields:
             tuned.watching.field_selectors[resource] = fields
-    tuned.watching.chunk_size = 100  # a page of 500 Workloads takes 30 MB while it is read
+    tuned.watching.chunk_size = PAGE_SIZE
     tuned.watching.server_timeout = 600  # half_open.py notices a dead watch long before
     tuned.watching.reconnect_backoff = 0.1
     tuned.networking.connect_timeout = 3
