@@ -91,16 +91,16 @@ def python_with(ray: str) -> Path:
     """An environment like the locked one but for Ray. The tests and the sandbox's pods both run from it."""
     lines = LOCK.read_text().splitlines()
     pins = "\n".join(f"ray=={ray}" if line.startswith("ray==") else line for line in lines)
+    # Without bytecode, a node compiles Ray at each start, and Ray gives up on it after 30 s.
+    options = ["--python", "env", "--compile-bytecode", "-c", "pins.txt", "-e", f"{ROOT}[dev]"]
 
     def install(build: Build) -> None:
         (build.folder / "pins.txt").write_text(pins)
         uv = [sys.executable, "-m", "uv", "--native-tls"]
         build.run([*uv, "venv", "--python", sys.executable, "env"])
-        # Without bytecode, a node compiles Ray at each start, and Ray gives up on it after 30 s.
-        options = ["--python", "env", "--compile-bytecode", "-c", "pins.txt"]
-        build.run([*uv, "pip", "install", *options, "-e", f"{ROOT}[dev]"])
+        build.run([*uv, "pip", "install", *options])
 
-    digest = hashlib.sha256(f"{ROOT}{sys.version}{pins}".encode()).hexdigest()[:8]
+    digest = hashlib.sha256(f"{options}{sys.version}{pins}".encode()).hexdigest()[:8]
     return cached(f"ray-{ray}-{digest}", f"Ray {ray}", install) / "env/bin/python"
 
 
