@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import tenacity
 
+from scalegate.autoscaler.pods import desired_pods
 from scalegate.contract.fields import Json, dig, worker_groups
 from scalegate.errors import UserError
 from scalegate.kube import kinds
@@ -241,9 +242,10 @@ class Scene(Reader):
         Unlike stock Ray it leaves `scaleGate` in place.
         """
         # Ray would name a late pod in its next loop. Nobody does so here, and KubeRay would leave it.
-        with contextlib.suppress(waiting.Unmet):
-            waiting.wait_for(lambda: not self._lacks_pods_to_name(replicas, cluster), "KubeRay's pods", 10)
-        found = self.cluster(cluster)
+        try:
+            found = waiting.wait_for(lambda: self._ready_to_scale(replicas, cluster), "KubeRay's pods", 10)
+        except waiting.Unmet:
+            found = self.cluster(cluster)
         name, groups = found["metadata"]["name"], worker_groups(found)
         version = found["metadata"]["resourceVersion"]
         changes = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
@@ -257,17 +259,17 @@ class Scene(Reader):
             changes.append({"op": "add", "path": f"{path}/scaleStrategy", "value": strategy})
         self.patch(kinds.RAY_CLUSTER, name, changes)
 
-    def _lacks_pods_to_name(self, replicas: Mapping[str, int], cluster: str | None) -> bool:
-        """Whether KubeRay is still making the pods of a group that is to shrink."""
+    def _ready_to_scale(self, replicas: Mapping[str, int], cluster: str | None) -> Object | None:
+        """The RayCluster, unless KubeRay is still making the pods of a group that is to shrink."""
         found = self.cluster(cluster)
         if found["spec"].get("suspend") or is_true(found, "ReplicaFailure"):
-            return False
-        return any(
-            len(self.pods(found["metadata"]["name"], group["groupName"]))
-            < group["replicas"] * group.get("numOfHosts", 1)
+            return found
+        lacks_pods = any(
+            len(self.pods(found["metadata"]["name"], group["groupName"])) < desired_pods(group)
             for group in worker_groups(found)
             if group["groupName"] in replicas and replicas[group["groupName"]] < group["replicas"]
         )
+        return None if lacks_pods else found
 
     def wait_for(self, condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
         with self._explained():
