@@ -13,7 +13,7 @@ from scalegate.autoscaler.api import MERGE_PATCH
 from scalegate.autoscaler.extension import Extension
 from scalegate.autoscaler.faults import Warnings
 from scalegate.autoscaler.idle.reporter import Reporter
-from scalegate.autoscaler.seams import loop
+from scalegate.autoscaler.seams import connections, loop
 from scalegate.contract.fields import Json
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ class Sidecar:
         self._warnings = warnings
 
     def extend_v2(self, autoscaler: Any, gcs_address: str) -> Extension | None:
+        with self._warnings.contained("keeping the connection to the API server open"):
+            connections.keep()
         reporter = None
         with self._warnings.contained("starting the status reporter"):
             reporter = Reporter(gcs_address, self._annotate, in_head_pod=True)

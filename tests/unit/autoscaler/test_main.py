@@ -1,5 +1,6 @@
 """The sidecar's entry point, down to Ray's own monitor loop and Kubernetes client."""
 
+import math
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ from ray.autoscaler._private.kuberay import node_provider, run_autoscaler
 from ray.autoscaler.v2 import monitor
 
 from scalegate.autoscaler import main
-from scalegate.autoscaler.seams import loop
+from scalegate.autoscaler.seams import connections, loop
 from scalegate.contract import names
 from scalegate.contract.status import parse_status
 from scalegate.experiment.standin_autoscaler import build_autoscaler
@@ -40,7 +41,7 @@ def world(monkeypatch, tmp_path):
     monkeypatch.setattr(monitor, "Autoscaler", autoscaler)
     monkeypatch.setattr(monitor, "time", monitor.time)
     monkeypatch.setattr(run_autoscaler, "Monitor", lambda **_: "v1")
-    with serving(world, tmp_path, monkeypatch):
+    with serving(world, tmp_path, monkeypatch) as world.server:
         yield world
 
 
@@ -86,6 +87,15 @@ def test_rays_monitor_runs_the_extension_and_wakes_for_a_gate(world, monkeypatch
     assert world.replicas == {"reserved": 2, "spot": 2}
     assert world.now < 0.2
     assert record(world).fallback == "active"
+
+
+def test_a_whole_fallback_needs_no_new_connection(world, monkeypatch):
+    monkeypatch.setattr(connections, "KEEP_FOR", math.inf)  # however slow this machine is
+    keep = connections.keep
+    monkeypatch.setattr(connections, "keep", lambda: (world.server.connections.clear(), keep()))
+    run_monitor(world, monkeypatch, lambda: "spot" in world.replicas)
+    assert world.replicas == {"reserved": 2, "spot": 2}
+    assert len(world.server.connections) == 1
 
 
 def test_a_patch_that_the_api_server_refuses_for_a_reordering_is_sent_again(world, monkeypatch):

@@ -137,7 +137,7 @@ class ImpatientApi:
     def __init__(self, namespace: str) -> None:
         from ray.autoscaler._private.kuberay import node_provider
 
-        self._ray = node_provider
+        self._ray: Any = node_provider
         self._namespace = namespace
 
     def get(self, path: str) -> dict[str, Any]:
@@ -147,11 +147,9 @@ class ImpatientApi:
         return self._request("PATCH", path, {"Content-Type": content_type}, payload)
 
     def _request(self, method: str, path: str, headers: dict[str, str], body: Any) -> dict[str, Any]:
-        import requests  # Ray's own client needs it too
-
         # Read each time, since the kubelet rotates the token. Only a later Ray has a client certificate.
         login, authority, *certificate = self._ray.load_k8s_secrets()
-        answer = requests.request(
+        answer = self._ray.requests.request(  # on the connection that Ray's client has open
             method,
             self._ray.url_from_resource(self._namespace, path),
             headers=login | headers,
