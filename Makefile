@@ -6,7 +6,7 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' controller/scalegate/
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 # Cluster tests mostly wait, so three at a time share one sandbox. Those that cannot share run afterwards.
 ALONE := own_sandbox or disruptive or live_ray
-SHARING := --one-sandbox -n 3 --dist loadfile -m "not ($(ALONE))"
+SHARING := --one-sandbox -n 3 --dist loadfile -m "not ($(ALONE) or long)"
 HELM = "$$($(BIN)/python -c 'from scalegate.sandbox.programs import tool; print(tool("helm"))')"
 OVERLAY_FLAG := $(if $(OVERLAY),--overlay $(OVERLAY))
 
@@ -40,7 +40,7 @@ test: lint programs ## Run every check and all but the long tests, on a local cl
 	$(PYTEST) $(SHARING)
 	$(PYTEST) -m "($(ALONE)) and not long"
 
-test-long: programs ## Upgrade from an old KubeRay, and play the demo from a wheel.
+test-long: programs ## Run the slow tests that `make test` leaves out to stay under an hour.
 	$(PYTEST) -m long
 
 test-fast: $(INSTALLED) ## Run the unit tests; no cluster.

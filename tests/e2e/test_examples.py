@@ -111,6 +111,7 @@ def test_the_api_server_accepts_the_enabled_manifests(scene, name):
         assert scene.client.request("POST", kind.path(scene.namespace), obj, query=query)["metadata"]["uid"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
 def test_the_page_shows_what_the_experiment_answers(played, name):
     output, result = played(name)
@@ -119,6 +120,7 @@ def test_the_page_shows_what_the_experiment_answers(played, name):
     assert "Time to capacity" in measures
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
 def test_plan_agrees_with_the_experiment(played, name):
     for variant in (each for each in played(name)[1].variants if each.scalegate):
@@ -133,6 +135,7 @@ def test_plan_agrees_with_the_experiment(played, name):
         }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
 def test_the_simulation_ends_every_step_as_the_experiment_does(played, name):
     staged = read_simulation(str(ROOT / "examples" / name / "scenario.yaml"))

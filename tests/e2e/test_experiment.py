@@ -105,6 +105,7 @@ def test_stock_ray_falls_back_only_after_its_allocate_timeout(scene, start, tmp_
     assert [(each["groups"]["spot"]["running"], each["waiting"]) for each in ends] == [(0, 4), (4, 0)]
 
 
+@pytest.mark.long
 def test_a_scenario_takes_nodes_away_and_sets_a_resource_quota(scene, start, tmp_path):
     def nodes(count):
         return {"flavor": scene.unique("reserved"), "count": count, "allocatable": {"cpu": 1}}
@@ -142,6 +143,7 @@ def test_a_scenario_takes_nodes_away_and_sets_a_resource_quota(scene, start, tmp
     assert_cleaned_up(scene.client, selector)
 
 
+@pytest.mark.long
 def test_a_scenario_compares_moving_back_and_borrowing_last(scene, start, tmp_path):
     scene.queue({"reserved": 4}, "lender", cohort="all")
     more = {"queue": scene.unique("main"), "flavor": scene.unique("reserved"), "resource": "cpu"}

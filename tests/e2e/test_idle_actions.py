@@ -17,7 +17,7 @@ from tests.support.scene import Group
 
 
 @pytest.mark.live_ray
-@pytest.mark.parametrize("mode", ["elastic", "pod"])
+@pytest.mark.parametrize("mode", [pytest.param("elastic", marks=pytest.mark.long), "pod"])
 def test_idle_workers_are_suspended_resumed_and_deleted(scene, stopped_controller, mode):
     scene.queue()
     ray = Ray(scene, Group("reserved", min=1, replicas=1), mode=mode, action="suspend")

@@ -36,7 +36,7 @@ def charged(scene, **workers):
 
 
 @pytest.mark.live_ray
-@pytest.mark.parametrize("mode", ["elastic", "pod"])
+@pytest.mark.parametrize("mode", ["elastic", pytest.param("pod", marks=pytest.mark.long)])
 def test_live_work_falls_back_from_a_stock_out_and_then_from_a_resource_quota(
     scene, stopped_controller, mode
 ):

@@ -28,7 +28,7 @@ RESULTS = """
 """
 
 
-@pytest.mark.parametrize("mode", ["elastic", "pod"])
+@pytest.mark.parametrize("mode", ["elastic", pytest.param("pod", marks=pytest.mark.long)])
 def test_under_a_stream_of_tasks_all_workers_move_back_and_nothing_fails(scene, stage, mode):
     driver = on_spot(stage, 2, mode)
     run(driver, RESULTS)
