@@ -138,7 +138,9 @@ class Pod:
 
     def run(self, container, *command, terminal=False):
         """As the container runtime does. Without a container, it is a new one's first process."""
-        enter = ["nsenter", f"--target={container or self._pause}", "--user", "--preserve-credentials"]
+        # Tests started in the background ignore Ctrl-C, and a container's process must not inherit that.
+        enter = ["env", "--default-signal"]
+        enter += ["nsenter", f"--target={container or self._pause}", "--user", "--preserve-credentials"]
         enter += ["--pid", "--mount", *([] if container else ["unshare", "--mount"]), "setsid"]
         if not terminal:
             return self._started([*enter, *command]), None
