@@ -77,8 +77,16 @@ def cluster_with(scene, extension, version):
         yield driver
         driver.evaluate("ray.shutdown()")
     scene.patch(RAY_CLUSTER, name, {"metadata": {"annotations": {names.IDLE_SECONDS: "2"}}})
-    scene.scale({"reserved": 0, "spot": 0})  # Ray gives up on a worker that never starts only after an hour
-    scene.wait_for(lambda: not scene.cluster(), "the idle cluster's end")
+
+    def ended():
+        # Ray gives up on a worker that never starts only after an hour, so the test removes them. It may have
+        # to do so again: Ray asks for new ones until it has noticed that the driver's actors are gone.
+        cluster = scene.cluster()
+        if cluster and any(group["replicas"] for group in cluster["spec"]["workerGroupSpecs"]):
+            scene.scale({"reserved": 0, "spot": 0})
+        return not cluster
+
+    scene.wait_for(ended, "the idle cluster's end")
 
 
 def add(scene, driver, actors, **workers):
