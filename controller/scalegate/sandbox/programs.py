@@ -132,7 +132,7 @@ def _go_program(name: str, version: str) -> Path:
 
     def install(build: Build) -> None:
         go, env = find_go()
-        # No debug information, and a compiler that collects garbage less often: a fifth less time to build.
+        # To build faster: no debug information, and a compiler that collects garbage less often.
         flags = ["-trimpath", "-ldflags=-s -w", "-gcflags=all=-dwarf=false"]
         env |= {"GOBIN": str(build.folder), "GOGC": "400"}
         build.run([go, "install", *flags, f"{package}@v{version}"], env)
