@@ -181,5 +181,25 @@ def test_a_cluster_that_cannot_start_gets_an_event_with_doctors_words(scene, con
     assert scene.pods(names[0]) == scene.pods(names[1]) == []
 
 
+@pytest.mark.disruptive
+def test_a_job_that_kuberay_refuses_after_kueue_admitted_it_is_still_told_what_to_mend(
+    scene, backend, stopped_controller
+):
+    scene.queue()
+    (job,) = made({"a job": mistakes.BY_KUBERAY["no time to run"]}).values()
+    backend.stop("kuberay")
+    try:
+        name = scene.apply(job)["metadata"]["name"]
+        scene.wait_for(lambda: any(parse_workload(each).charged for each in scene.workloads()), "admission")
+    finally:
+        backend.start("kuberay")
+    scene.wait_for(lambda: not any(parse_workload(each).charged for each in scene.workloads()), "the hold")
+
+    stopped_controller.start()
+    scene.wait_for(lambda: scene.events(notices.HELD, name), "an Event about the hold")
+    (event,) = scene.wait_for(lambda: scene.events(notices.MISCONFIGURED, name), "an Event about the mistake")
+    assert "spec.activeDeadlineSeconds" in event["note"]
+
+
 def test_the_digest_of_the_crds_is_current():
     assert shapes.digest() == shapes.TARGET.read_text(), "run hack/shapes.py"

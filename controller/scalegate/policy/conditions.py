@@ -42,9 +42,11 @@ def lasting_notices(
 
 def _conditions(view: View, assessed: ClusterAssessment) -> Iterator[Notice]:
     causes = [each.cause for each in assessed.waiting if each.cause]
-    blocking = (each for each in assessed.problems if each.stops_pods and each.code not in _BAD_VALUES)
+    yield from causes
     # A problem of the set-up that has reached a Workload is among the causes, in Kueue's own words.
-    yield from causes or (Notice(notices.MISCONFIGURED, str(each)) for each in blocking)
+    if not any(each.reason in notices.OF_THE_SET_UP for each in causes):
+        blocking = (each for each in assessed.problems if each.stops_pods and each.code not in _BAD_VALUES)
+        yield from (Notice(notices.MISCONFIGURED, str(each)) for each in blocking)
     if (eviction := assessed.eviction) and eviction.reason == "Preempted":
         winner = view.preemptor(eviction) or "another Workload"
         note = f"Kueue preempted the cluster at {format_time(eviction.time)} to make room for {winner}"

@@ -193,6 +193,21 @@ def test_what_is_no_refusal_gets_a_notice_and_no_gate(objects, reason):
 
 
 @pytest.mark.parametrize(
+    ("verdict", "reason"),
+    [
+        (("OnHold", "Job is on hold"), notices.HELD),
+        (("Waiting", "waiting for all admitted workloads"), notices.HELD),
+        (("WaitingForPreemptedWorkloads", ""), notices.PREEMPTING),
+    ],
+)
+def test_a_wait_that_asks_for_no_mend_does_not_hide_a_mistake_in_the_spec(verdict, reason):
+    wrong = cluster(group("a", 4) | {"minReplicas": 4, "maxReplicas": 3})
+    policy = Policy().show(queue(a=2), wrong, slices({"a": 0}, {"a": 4}, verdict=verdict)).wait(120)
+    assert set(policy.notices) == {reason, notices.MISCONFIGURED}
+    assert "minReplicas" in policy.notices[notices.MISCONFIGURED]
+
+
+@pytest.mark.parametrize(
     "verdict",
     [
         None,

@@ -13,7 +13,6 @@ from scalegate.policy.memory import Stopwatch
 from scalegate.policy.notices import Notice
 
 _AT_ONCE = replace(ONE_LOOK, disagree_after=0)
-_OF_THE_SET_UP = (notices.QUEUE_UNAVAILABLE, notices.NO_ELIGIBLE_FLAVOR, notices.MISCONFIGURED)
 
 
 def unseen_quota(snapshot: Snapshot) -> list[str]:
@@ -27,7 +26,7 @@ def conditions_of(view: View, assessed: ClusterAssessment, blind: bool, now: flo
     told = lasting_notices(view, assessed, Stopwatch({}, now), _AT_ONCE)
     # An Event names one problem of the set-up, and these are all. A queue that is out of sight is not absent.
     stopping = [Notice(notices.MISCONFIGURED, str(each)) for each in stopping_problems(assessed)]
-    kept = [each for each in told if each.reason not in _OF_THE_SET_UP or not (stopping or blind)]
+    kept = [each for each in told if each.reason not in notices.OF_THE_SET_UP or not (stopping or blind)]
     return list({each.note: each for each in (*stopping, *kept)}.values())
 
 
