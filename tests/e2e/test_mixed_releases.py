@@ -81,10 +81,9 @@ def cluster_with(scene, extension, version):
     def ended():
         # Ray gives up on a worker that never starts only after an hour, so the test removes them. It may have
         # to do so again: Ray asks for new ones until it has noticed that the driver's actors are gone.
-        cluster = scene.cluster()
-        if cluster and any(group["replicas"] for group in cluster["spec"]["workerGroupSpecs"]):
+        if any(scene.replicas().values()):
             scene.scale({"reserved": 0, "spot": 0})
-        return not cluster
+        return not scene.cluster()
 
     scene.wait_for(ended, "the idle cluster's end")
 

@@ -193,7 +193,7 @@ def test_a_job_that_kuberay_refuses_after_kueue_admitted_it_is_still_told_what_t
         scene.wait_for(lambda: any(parse_workload(each).charged for each in scene.workloads()), "admission")
     finally:
         backend.start("kuberay")
-    scene.wait_for(lambda: not any(parse_workload(each).charged for each in scene.workloads()), "the hold")
+    scene.wait_for(scene.refused, "the hold")
 
     stopped_controller.start()
     scene.wait_for(lambda: scene.events(notices.HELD, name), "an Event about the hold")
