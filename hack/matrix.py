@@ -92,17 +92,17 @@ def python_with(ray: str) -> Path:
     lines = LOCK.read_text().splitlines()
     pins = "\n".join(f"ray=={ray}" if line.startswith("ray==") else line for line in lines)
     # Without bytecode, a node compiles Ray at each start, and Ray gives up on it after 30 s.
-    options = ["--python", "env", "--compile-bytecode", "-c", "pins.txt", "-e", f"{ROOT}[dev]"]
+    options = ["--compile-bytecode", "-c", "pins.txt", "--excludes", "unwanted.txt", "-e", f"{ROOT}[dev]"]
     # Ray does not need this, but Jupyter brings it. Every process of an older Ray then imports it through
     # jsonschema, which takes seconds, and four nodes that start at once miss those 30 s.
     unwanted = "rfc3987-syntax"
 
     def install(build: Build) -> None:
         (build.folder / "pins.txt").write_text(pins)
+        (build.folder / "unwanted.txt").write_text(unwanted)
         uv = [sys.executable, "-m", "uv", "--native-tls"]
         build.run([*uv, "venv", "--python", sys.executable, "env"])
-        build.run([*uv, "pip", "install", *options])
-        build.run([*uv, "pip", "uninstall", "--python", "env", unwanted])
+        build.run([*uv, "pip", "install", "--python", "env", *options])
 
     digest = hashlib.sha256(f"{options}{unwanted}{sys.version}{pins}".encode()).hexdigest()[:8]
     return cached(f"ray-{ray}-{digest}", f"Ray {ray}", install) / "env/bin/python"
