@@ -74,7 +74,7 @@ test-kind: $(INSTALLED) ## Run the end-to-end tests on kind; needs Docker.
 bench: $(INSTALLED) ## Run the benchmarks; BENCH_JSON names a file for the figures.
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: programs ## Force each race 200 times, then run under faults with every feature on; about 25 minutes.
+soak: programs ## Force each race 200 times, then run under faults with every feature on; about 20 minutes.
 	SCALEGATE_TEST_RACES=$${SCALEGATE_TEST_RACES:-200} $(PYTEST) --one-sandbox -n 4 --maxschedchunk 1 \
 		tests/integration/test_faults_withdrawals.py tests/unit/autoscaler/test_races.py
 	$(PYTEST) -s tests/soak/test_everything_on.py
