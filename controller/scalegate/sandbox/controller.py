@@ -1,6 +1,5 @@
 """`scalegate run` as a child process, on free loopback ports. It ends with its parent, even after a kill."""
 
-import contextlib
 import os
 import socket
 import subprocess
@@ -25,9 +24,18 @@ runpy.run_module("scalegate.cli", run_name="__main__")
 
 
 def free_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
+    return [f"127.0.0.1:{_reserved_port()}" for _ in range(count)]
+
+
+def _reserved_port() -> int:
+    """A child needs a second to bind its port, and a port that is merely closed may be given away meanwhile.
+
+    So the port's side ends a connection first, which leaves it in TIME_WAIT. For a minute Linux then gives it
+    only to a server that asks for it by number.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
 
 
 def fetch(address: str, path: str) -> str | None:
