@@ -44,6 +44,7 @@ def test_a_gate_outlasts_the_trim_and_a_restart_and_clears_when_quota_frees(scen
 
     scene.scale({"reserved": 2, "spot": 2})
     scene.wait_for(lambda: scene.admitted() == {"reserved": 2, "spot": 2}, "the trimmed request")
+    scene.wait_for(lambda: scene.events(notices.FELL_BACK), "the last write of the first controller")
     controller.restart()
     scene.holds(lambda: scene.gates() == {"reserved": gate}, 3)
     assert controller.metric("scalegate_api_writes_total") == 0
