@@ -138,8 +138,9 @@ def test_defaults_reach_a_running_cluster_and_edits_are_undone(scene, stopped_co
         scene.wait_for(lambda: annotations(scene.cluster()).get(names.DEFAULTS) == true_copy, "the true copy")
     assert threshold() == "3600"
 
-    writes = controller.metric("scalegate_api_writes_total", method="PATCH")
-    scene.holds(lambda: controller.metric("scalegate_api_writes_total", method="PATCH") == writes, 1, "rest")
+    # A write is counted when its answer arrives, so the one that we just saw may not be counted yet.
+    most = controller.metric("scalegate_api_writes_total", method="PATCH") + 1
+    scene.holds(lambda: controller.metric("scalegate_api_writes_total", method="PATCH") <= most, 1, "rest")
     controller.kill()
     assert scalegate(scene, "release")[0] == 0
     assert names.DEFAULTS not in annotations(scene.cluster())
