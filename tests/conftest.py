@@ -106,3 +106,23 @@ def stopped_controller(scene, tmp_path_factory):
 @pytest.fixture
 def controller(stopped_controller):
     return stopped_controller.start()
+
+
+@pytest.fixture
+def start_replica(scene, tmp_path):
+    """Starts a controller behind a proxy, from chart values and flags. Gives the install and the replica."""
+    from tests.support.controller import VALUES
+    from tests.support.install import chart_rights
+    from tests.support.proxy import Replica
+
+    with contextlib.ExitStack() as stack:
+
+        def start(values, *flags):
+            values = VALUES | {"scope": {"namespaces": [scene.namespace]}} | values
+            rights = chart_rights(scene.backend.kubeconfig, tmp_path, values, scene.namespace)
+            installed = stack.enter_context(rights)
+            replica = stack.enter_context(contextlib.closing(Replica(scene, tmp_path, installed)))
+            stack.callback(lambda: print(replica.log))
+            return installed, replica.start(*flags)
+
+        yield start

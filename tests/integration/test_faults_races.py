@@ -1,28 +1,18 @@
 """Faults that must strike at one exact moment."""
 
-import contextlib
-
 import pytest
 
 from scalegate.contract import names
 from scalegate.kube.kinds import POD, RAY_CLUSTER
 from tests.support.chaos import ENDS_WHEN_IDLE
-from tests.support.controller import VALUES
-from tests.support.install import chart_rights
-from tests.support.proxy import Replica
 
 pytestmark = pytest.mark.sandbox_only
 
 
 @pytest.fixture
-def replica(scene, tmp_path):
-    values = VALUES | {"scope": {"namespaces": [scene.namespace]}}
-    with (
-        chart_rights(scene.backend.kubeconfig, tmp_path, values, scene.namespace) as installed,
-        contextlib.closing(Replica(scene, tmp_path, installed)) as replica,
-    ):
-        yield replica.start("--idle-grace=0s", "--retry-after=10m")
-        print(replica.log)
+def replica(start_replica):
+    _, replica = start_replica({}, "--idle-grace=0s", "--retry-after=10m")
+    return replica
 
 
 def test_a_deletion_under_way_ends_neither_a_cluster_that_got_work_nor_its_successor(scene, replica):

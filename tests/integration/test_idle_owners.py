@@ -108,19 +108,18 @@ def test_a_cluster_that_ray_suspended_is_resumed(scene):
     scene.head()
 
 
-def test_defaults_reach_a_running_cluster_and_edits_are_undone(scene, stopped_controller):
+def test_defaults_reach_a_running_cluster_and_edits_are_undone(scene, start_replica):
     def ranks():
         return priorities_of(scene.cluster(), pytest.fail)
 
     def threshold():
         return (found := setting(scene.cluster(), names.IDLE_SECONDS)) and found.value
 
-    stopped_controller.values = WITH_DEFAULTS
     scene.queue()
     scene.start(scene.ray_cluster(Group("spot"), Group("reserved"), annotations={names.PRIORITIES: None}))
     set_defaults(scene, {names.IDLE_SECONDS: "7200"})
     assert "(defaults-not-applied)" in scalegate(scene, "doctor")[1]
-    controller = stopped_controller.start()
+    _, controller = start_replica(WITH_DEFAULTS)
     scene.wait_for(lambda: (ranks(), threshold()) == ({}, "7200"), "the first default")
 
     set_defaults(scene, {names.IDLE_SECONDS: "3600", names.RANK_BY: "flavor-order"})
@@ -138,9 +137,11 @@ def test_defaults_reach_a_running_cluster_and_edits_are_undone(scene, stopped_co
         scene.wait_for(lambda: annotations(scene.cluster()).get(names.DEFAULTS) == true_copy, "the true copy")
     assert threshold() == "3600"
 
-    # A write is counted when its answer arrives, so the one that we just saw may not be counted yet.
-    most = controller.metric("scalegate_api_writes_total", method="PATCH") + 1
-    scene.holds(lambda: controller.metric("scalegate_api_writes_total", method="PATCH") <= most, 1, "rest")
+    # The proxy sees a write before it is stored. The controller's metric counts it only after the answer.
+    since = time.monotonic()
+    scene.holds(
+        lambda: all(each.method != "PATCH" for each in controller.proxy.writes(since=since)), 1, "rest"
+    )
     controller.kill()
     assert scalegate(scene, "release")[0] == 0
     assert names.DEFAULTS not in annotations(scene.cluster())

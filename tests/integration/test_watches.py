@@ -1,6 +1,5 @@
 """What the controller watches, what that costs at rest, and how it does without a right."""
 
-import contextlib
 import json
 from collections import Counter
 
@@ -10,27 +9,11 @@ from scalegate.contract.gates import KUEUE_REASONS, REASONS
 from scalegate.kube.kinds import CORE_EVENT
 from scalegate.sandbox.reader import is_true
 from tests.support.controller import VALUES
-from tests.support.install import RIGHTS, chart_rights, kubectl, render
-from tests.support.proxy import Replica
+from tests.support.install import RIGHTS, kubectl, render
 
 pytestmark = pytest.mark.sandbox_only
 
 OPTIONAL = ["events", "nodes", "resourcequotas"]
-
-
-@pytest.fixture
-def start(scene, tmp_path):
-    with contextlib.ExitStack() as stack:
-
-        def start(values, *flags):
-            values = VALUES | {"scope": {"namespaces": [scene.namespace]}} | values
-            rights = chart_rights(scene.backend.kubeconfig, tmp_path, values, scene.namespace)
-            installed = stack.enter_context(rights)
-            replica = stack.enter_context(contextlib.closing(Replica(scene, tmp_path, installed)))
-            stack.callback(lambda: print(replica.log))
-            return installed, replica.start(*flags)
-
-        yield start
 
 
 def watches(replica):
@@ -45,8 +28,8 @@ def complaints(replica):
     return [line["message"] for line in map(json.loads, replica.log.splitlines()) if line["level"] != "info"]
 
 
-def test_a_missing_right_turns_one_cause_off_with_one_warning_until_it_is_granted(scene, start):
-    installed, replica = start(
+def test_a_missing_right_turns_one_cause_off_with_one_warning_until_it_is_granted(scene, start_replica):
+    installed, replica = start_replica(
         {"causes": KUEUE_REASONS}, f"--causes={','.join(REASONS)}", "--audit-interval=1s"
     )
 
@@ -94,14 +77,14 @@ def test_a_missing_right_turns_one_cause_off_with_one_warning_until_it_is_grante
     assert replica.is_ready()
 
 
-def test_a_cause_that_is_left_out_has_no_watch(scene, start):
-    _, replica = start({"causes": KUEUE_REASONS})
+def test_a_cause_that_is_left_out_has_no_watch(scene, start_replica):
+    _, replica = start_replica({"causes": KUEUE_REASONS})
     assert not {plural(each) for each in replica.proxy.exchanges} & set(OPTIONAL)
     assert complaints(replica) == []
 
 
-def test_only_a_node_autoscalers_events_arrive_and_watches_at_rest_stay_open(scene, start):
-    _, replica = start({})
+def test_only_a_node_autoscalers_events_arrive_and_watches_at_rest_stay_open(scene, start_replica):
+    _, replica = start_replica({})
     sent = {
         "coming": ("cluster-autoscaler", "TriggeredScaleUp", "Pod"),
         "stock-out": ("cluster-autoscaler", "FailedScaleUp", "Pod"),
